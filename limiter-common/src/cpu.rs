@@ -1,0 +1,42 @@
+//! What each CPU keeps to itself.
+
+use crate::{
+    policy::SEATS,
+    tables::Tables,
+    time::{NANOSECOND, SECOND, Time},
+};
+use bytemuck::{Pod, Zeroable};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cpu {
+    /// The kernel tick in which `now` was read.
+    pub tick: u64,
+    pub now: Time,
+    /// `now` in whole seconds.
+    pub second: u64,
+    /// Buckets pushed out of the table before they were full again.
+    pub evictions: u64,
+    /// The second from which the program may warn again.
+    pub quiet_until: u64,
+    /// Unspent packet and byte time that this CPU took from each seat's total.
+    pub leases: [[Time; 2]; SEATS],
+}
+
+impl Cpu {
+    /// Reading the clock costs more than the rest of a decision, so it is read once a tick.
+    #[inline(always)]
+    pub fn catch_up(&mut self, tables: &impl Tables) {
+        let tick = tables.tick();
+        if tick != self.tick {
+            self.tick = tick;
+            self.read_clock(tables);
+        }
+    }
+
+    #[inline(always)]
+    pub fn read_clock(&mut self, tables: &impl Tables) {
+        self.now = tables.nanoseconds() * NANOSECOND;
+        self.second = self.now / SECOND;
+    }
+}

@@ -1,0 +1,243 @@
+//! Reads the headers that a decision needs, from either address family, into one struct.
+
+use crate::{address::Address, outcome::Reason};
+use network_types::{
+    eth::EthHdr,
+    ip::{Ipv4Hdr, Ipv6Hdr},
+    vlan::VlanHdr,
+};
+
+pub const ICMP: u8 = 1;
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+pub const ICMPV6: u8 = 58;
+/// The protocols whose header starts with two ports: TCP, UDP, DCCP, SCTP and UDP-Lite.
+pub const PROTOCOLS_WITH_PORTS: [u8; 5] = [TCP, UDP, 33, 132, 136];
+
+/// Stands for the port of a packet that has none.
+pub const NO_PORT: u32 = 1 << 16;
+
+const MAX_VLAN_TAGS: usize = 2;
+/// RFC 8200 orders at most seven before the payload.
+const MAX_EXTENSION_HEADERS: usize = 8;
+
+/// What a rule's `protocol` can tell apart. Values below 256 are IP protocol numbers.
+pub mod kind {
+    /// Plus the protocol number: a fragment after the first.
+    pub const LATER_FRAGMENT: u32 = 256;
+    pub const TCP_SYN: u32 = 512;
+    pub const ECHO_V4: u32 = 513;
+    pub const ECHO_V6: u32 = 514;
+    pub const COUNT: usize = 515;
+    /// These two are settled before any rule.
+    pub const NEIGHBOR_DISCOVERY: u32 = 515;
+    pub const HIDDEN: u32 = 516;
+}
+
+/// A header that may be read from any bytes at any offset.
+///
+/// # Safety
+/// The type must have alignment 1 and be valid for every bit pattern.
+pub unsafe trait Header {}
+// SAFETY: plain bytes.
+unsafe impl<const N: usize> Header for [u8; N] {}
+// SAFETY: a packed struct of integers.
+unsafe impl Header for EthHdr {}
+// SAFETY: a packed struct of integers.
+unsafe impl Header for VlanHdr {}
+// SAFETY: a `repr(C)` struct of bytes.
+unsafe impl Header for Ipv4Hdr {}
+// SAFETY: a `repr(C)` struct of bytes.
+unsafe impl Header for Ipv6Hdr {}
+
+/// A received frame, and what the host that received it knows about it.
+pub trait Frame {
+    /// Length on the wire, which may exceed what `header` can reach.
+    fn wire_len(&self) -> u32;
+    fn has_ethernet(&self) -> bool;
+    fn header<H: Header>(&self, offset: u32) -> Option<&H>;
+    /// Whether a TCP connection or a connected UDP socket of this host expects the packet.
+    fn has_socket(&self, packet: &Packet) -> bool;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Packet {
+    pub source: Address,
+    pub destination: Address,
+    pub source_port: u32,
+    pub destination_port: u32,
+    /// See [`kind`].
+    pub kind: u32,
+    pub frame_len: u32,
+}
+
+/// Where the IP layer says that its payload is.
+struct Payload {
+    protocol: u8,
+    start: u32,
+    end: u32,
+    /// Unfragmented, and sent from this link (hop limit 255).
+    from_neighbor: bool,
+}
+
+impl Packet {
+    /// Fails with the reason that settles a frame without a readable IP header.
+    #[inline(always)]
+    pub fn read(&mut self, frame: &impl Frame) -> Result<(), Reason> {
+        self.frame_len = frame.wire_len();
+        self.source_port = NO_PORT;
+        self.destination_port = NO_PORT;
+        self.kind = kind::HIDDEN;
+        match network_layer(frame)? {
+            (Family::V4, start) => self.read_v4(frame, start),
+            (Family::V6, start) => self.read_v6(frame, start),
+        }
+        .ok_or(Reason::Malformed)
+    }
+
+    #[inline(always)]
+    fn read_v4(&mut self, frame: &impl Frame, start: u32) -> Option<()> {
+        let ip: &Ipv4Hdr = frame.header(start)?;
+        let header_len = u32::from(ip.vihl & 0xf) * 4;
+        let len = u32::from(u16::from_be_bytes(ip.tot_len));
+        let end = start + len;
+        if ip.vihl >> 4 != 4 || header_len < 20 || len < header_len || end > self.frame_len {
+            return None;
+        }
+        self.source = Address::v4(ip.src_addr);
+        self.destination = Address::v4(ip.dst_addr);
+        let protocol = ip.proto;
+        if u16::from_be_bytes(ip.frags) & 0x1fff != 0 {
+            self.kind = kind::LATER_FRAGMENT + u32::from(protocol);
+        } else {
+            let start = start + header_len;
+            self.read_transport(frame, Payload { protocol, start, end, from_neighbor: false });
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn read_v6(&mut self, frame: &impl Frame, start: u32) -> Option<()> {
+        let ip: &Ipv6Hdr = frame.header(start)?;
+        let start = start + Ipv6Hdr::LEN as u32;
+        let end = start + u32::from(u16::from_be_bytes(ip.payload_len));
+        self.source = Address::v6(ip.src_addr);
+        self.destination = Address::v6(ip.dst_addr);
+        // IPv4-mapped addresses are invalid on the wire, and would pose as IPv4 here.
+        let mapped = self.source.is_v4() || self.destination.is_v4();
+        if ip.vcf[0] >> 4 != 6 || end > self.frame_len || mapped {
+            return None;
+        }
+        let from_neighbor = ip.hop_limit == 255;
+        self.read_chain(frame, Payload { protocol: ip.next_hdr, start, end, from_neighbor });
+        Some(())
+    }
+
+    /// Leaves `kind` hidden if the extension headers are cut short or too many.
+    #[inline(always)]
+    fn read_chain(&mut self, frame: &impl Frame, mut payload: Payload) -> Option<()> {
+        const HOP_BY_HOP: u8 = 0;
+        const ROUTING: u8 = 43;
+        const FRAGMENT: u8 = 44;
+        const AUTHENTICATION: u8 = 51;
+        const DESTINATION: u8 = 60;
+        let mut headers = 0;
+        while let HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | DESTINATION = payload.protocol
+        {
+            if headers == MAX_EXTENSION_HEADERS {
+                return None;
+            }
+            headers += 1;
+            let &[next, len, offset_high, offset_low, ..] = payload.first::<8>(frame)?;
+            payload.start += match payload.protocol {
+                FRAGMENT if u16::from_be_bytes([offset_high, offset_low]) >> 3 != 0 => {
+                    self.kind = kind::LATER_FRAGMENT + u32::from(next);
+                    return Some(());
+                }
+                FRAGMENT => {
+                    payload.from_neighbor = false;
+                    8
+                }
+                AUTHENTICATION => (u32::from(len) + 2) * 4,
+                _ => (u32::from(len) + 1) * 8,
+            };
+            payload.protocol = next;
+        }
+        self.read_transport(frame, payload)
+    }
+
+    /// Leaves `kind` hidden if the fields that rules match on are missing.
+    #[inline(always)]
+    fn read_transport(&mut self, frame: &impl Frame, payload: Payload) -> Option<()> {
+        const SYN: u8 = 0x02;
+        const ACK: u8 = 0x10;
+        let plain = u32::from(payload.protocol);
+        self.kind = match payload.protocol {
+            TCP => {
+                let &[a, b, c, d, .., flags] = payload.first::<14>(frame)?;
+                self.set_ports([a, b, c, d]);
+                if flags & (SYN | ACK) == SYN { kind::TCP_SYN } else { plain }
+            }
+            UDP | 33 | 132 | 136 => {
+                self.set_ports(*payload.first(frame)?);
+                plain
+            }
+            ICMP | ICMPV6 => match (payload.protocol, *payload.first(frame)?) {
+                (ICMP, [8]) => kind::ECHO_V4,
+                (ICMPV6, [128]) => kind::ECHO_V6,
+                (ICMPV6, [133..=136]) if payload.from_neighbor => kind::NEIGHBOR_DISCOVERY,
+                _ => plain,
+            },
+            _ if payload.start > payload.end => return None,
+            _ => plain,
+        };
+        Some(())
+    }
+
+    #[inline(always)]
+    fn set_ports(&mut self, [a, b, c, d]: [u8; 4]) {
+        self.source_port = u16::from_be_bytes([a, b]).into();
+        self.destination_port = u16::from_be_bytes([c, d]).into();
+    }
+}
+
+impl Payload {
+    /// Stops at the end of the IP packet, so that padding cannot pose as a header.
+    #[inline(always)]
+    fn first<'a, const N: usize>(&self, frame: &'a impl Frame) -> Option<&'a [u8; N]> {
+        if self.start + N as u32 > self.end {
+            return None;
+        }
+        frame.header(self.start)
+    }
+}
+
+enum Family {
+    V4,
+    V6,
+}
+
+#[inline(always)]
+fn network_layer(frame: &impl Frame) -> Result<(Family, u32), Reason> {
+    if !frame.has_ethernet() {
+        return match frame.header(0).map(|&[first]: &[u8; 1]| first >> 4) {
+            Some(4) => Ok((Family::V4, 0)),
+            Some(6) => Ok((Family::V6, 0)),
+            _ => Err(Reason::Malformed),
+        };
+    }
+    let mut ether_type = frame.header::<EthHdr>(0).ok_or(Reason::Malformed)?.ether_type;
+    let mut start = EthHdr::LEN as u32;
+    for _ in 0..=MAX_VLAN_TAGS {
+        match u16::from_be(ether_type) {
+            0x0800 => return Ok((Family::V4, start)),
+            0x86dd => return Ok((Family::V6, start)),
+            0x8100 | 0x88a8 => {
+                ether_type = frame.header::<VlanHdr>(start).ok_or(Reason::Malformed)?.ether_type;
+                start += VlanHdr::LEN as u32;
+            }
+            _ => return Err(Reason::NotIp),
+        }
+    }
+    Err(Reason::Malformed)
+}

@@ -1,0 +1,161 @@
+//! One generation of the policy, as user space compiles it and packets read it.
+
+use crate::{
+    address::Address,
+    bucket::Meter,
+    packet::{NO_PORT, Packet, kind},
+    ranges::{Cell, Listing, Shape},
+    time::Time,
+};
+use bytemuck::{Pod, Zeroable};
+
+pub const MAX_RULES: usize = 64;
+/// A rule's counters and total stay in one seat for as long as its name exists. There are enough
+/// to replace every rule at once, while packets still use the old ones.
+pub const SEATS: usize = 2 * MAX_RULES;
+/// The seat of packets that no rule matched.
+pub const NO_RULE: u32 = SEATS as u32;
+pub const MAX_NAME_LEN: usize = 64;
+/// Every rule, followed by what each becomes as its timed overrides lapse.
+pub const RULE_VERSIONS: usize = 8 * MAX_RULES;
+const MAX_LAPSES: usize = 6;
+pub const SMALL_TABLE_CELLS: usize = 8192;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Policy {
+    /// Keys the hash, so that nobody can aim at another source's slot.
+    pub seed: [u64; 2],
+    pub bucket_sets: u32,
+    pub known_sets: u32,
+    /// Masks for IPv4, then IPv6.
+    pub source_masks: [Address; 2],
+    pub subnet_masks: [Address; 2],
+    pub mode: TimedMode,
+    /// Set if any rule has a budget that sources share.
+    pub shares_budgets: u32,
+    pub bulk_slot: u32,
+    /// Lists too large for `lists`. They have a map of their own, which generations share.
+    pub bulk: Shape,
+    pub lists: SmallTable,
+    pub matchers: Matchers,
+    pub rules: [Rule; RULE_VERSIONS],
+    /// The name in each seat, zero-padded, for the next daemon to read.
+    pub names: [[u8; MAX_NAME_LEN]; SEATS],
+}
+
+impl Policy {
+    /// The rule at `position`, with the overrides that are in force at `now`.
+    #[inline(always)]
+    pub fn rule(&self, position: u32, now: Time) -> &Rule {
+        let mut rule = &self.rules[position as usize % RULE_VERSIONS];
+        for _ in 0..MAX_LAPSES {
+            if now < rule.until {
+                break;
+            }
+            rule = &self.rules[rule.successor as usize % RULE_VERSIONS];
+        }
+        rule
+    }
+
+    #[inline(always)]
+    pub fn source_of(&self, address: Address) -> Address {
+        address.masked(self.source_masks[usize::from(!address.is_v4())])
+    }
+
+    #[inline(always)]
+    pub fn subnet_of(&self, address: Address) -> Address {
+        address.masked(self.subnet_masks[usize::from(!address.is_v4())])
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct TimedMode {
+    pub until: Time,
+    pub observe_before: u32,
+    pub observe_after: u32,
+}
+
+impl TimedMode {
+    pub fn observes(&self, now: Time) -> bool {
+        (if now < self.until { self.observe_before } else { self.observe_after }) != 0
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct SmallTable {
+    pub shape: Shape,
+    pub cells: [Cell; SMALL_TABLE_CELLS],
+}
+
+impl SmallTable {
+    #[inline(always)]
+    pub fn look_up(&self, address: Address) -> Option<&Listing> {
+        self.shape.look_up(address, |index| self.cells.get(index as usize % SMALL_TABLE_CELLS))
+    }
+}
+
+/// For each value of each field, one bit per rule that accepts it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Matchers {
+    pub any_source: u64,
+    pub any_source_port: u64,
+    pub any_destination: u64,
+    pub kinds: [u64; kind::COUNT],
+    pub ports: [u64; NO_PORT as usize + 1],
+    pub source_ports: [u64; NO_PORT as usize + 1],
+    pub destinations: SmallTable,
+}
+
+impl Matchers {
+    /// The position of the first rule that matches. `named_by` holds the rules that name the source.
+    #[inline(always)]
+    pub fn first(&self, packet: &Packet, named_by: u64) -> Option<u32> {
+        let mut rules = (self.any_source | named_by)
+            & self.kinds.get(packet.kind as usize)?
+            & self.ports.get(packet.destination_port as usize)?;
+        if rules & !self.any_source_port != 0 {
+            rules &= self.source_ports.get(packet.source_port as usize)?;
+        }
+        if rules & !self.any_destination != 0 {
+            let named = self.destinations.look_up(packet.destination);
+            rules &= self.any_destination | named.map_or(0, |listing| listing.rules);
+        }
+        (rules != 0).then(|| rules.trailing_zeros())
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Rule {
+    /// When the version at `successor` takes over.
+    pub until: Time,
+    pub successor: u32,
+    pub seat: u32,
+    pub observe: u32,
+    /// Set if a budget is too small for the coarse clock.
+    pub precise: u32,
+    pub per_source: Budget,
+    pub per_subnet: Budget,
+    pub total: Budget,
+    pub established: Budget,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Budget {
+    /// Derived from the names of rule and budget, to tell their buckets from others. Zero if the
+    /// rule has no such budget.
+    pub salt: u64,
+    pub packets: Meter,
+    pub bytes: Meter,
+}
+
+impl Budget {
+    pub fn exists(&self) -> bool {
+        self.salt != 0
+    }
+}

@@ -1,0 +1,24 @@
+//! What a decision needs from its surroundings: BPF maps in the kernel, plain memory elsewhere.
+
+use crate::{known::KnownSet, ranges::Cell, table::Set, total::Total};
+
+pub trait Tables {
+    /// Time since boot.
+    fn nanoseconds(&self) -> u64;
+    /// Any cheap value that changes at least every [`LONGEST_TICK`](crate::time::LONGEST_TICK).
+    fn tick(&self) -> u64;
+    fn buckets(&self, index: u32) -> Option<&Set>;
+    fn known(&self, index: u32) -> Option<&KnownSet>;
+    fn total(&self, seat: u32) -> Option<&Total>;
+    fn bulk(&self, slot: u32, index: u32) -> Option<&Cell>;
+}
+
+/// The words through which user space steers the program.
+#[derive(Default, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Control {
+    /// Which of the two policies is in force. Writing it commits a change.
+    pub generation: crate::word::Word,
+    /// The time in nanoseconds, for a program loaded with a supplied clock.
+    pub clock: crate::word::Word,
+}

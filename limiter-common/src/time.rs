@@ -1,0 +1,12 @@
+//! The packet path counts time since boot in 64ths of a nanosecond. That is fine enough to price
+//! a small frame at 100 Gbit/s, and lasts nine years.
+
+pub type Time = u64;
+
+pub const NANOSECOND: Time = 64;
+pub const MILLISECOND: Time = 1_000_000 * NANOSECOND;
+pub const SECOND: Time = 1000 * MILLISECOND;
+pub const FOREVER: Time = Time::MAX;
+
+/// The longest kernel tick (`CONFIG_HZ=100`), and so the most that the coarse clock lags.
+pub const LONGEST_TICK: Time = 10 * MILLISECOND;

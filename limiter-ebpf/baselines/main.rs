@@ -1,0 +1,116 @@
+//! Programs for the benchmark and the tests. None of them ships.
+#![no_std]
+#![no_main]
+
+use aya_ebpf::{
+    bindings::xdp_action::{XDP_ABORTED, XDP_DROP, XDP_PASS},
+    btf_maps::{Array, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, lpm_trie::Key},
+    helpers::bpf_ktime_get_ns,
+    macros::{btf_map, xdp},
+    programs::XdpContext,
+};
+
+#[inline(always)]
+fn at<T>(ctx: &XdpContext, offset: usize) -> Option<*mut T> {
+    let start = ctx.data() + offset;
+    (start + size_of::<T>() <= ctx.data_end()).then_some(start as *mut T)
+}
+
+#[inline(always)]
+fn is_v4(ctx: &XdpContext) -> Option<bool> {
+    // SAFETY: `at` checked the bounds.
+    Some(unsafe { at::<u16>(ctx, 12)?.read_unaligned() } == 0x0800_u16.to_be())
+}
+
+/// The least that any XDP filter can cost.
+#[xdp(frags)]
+pub fn floor(_: XdpContext) -> u32 {
+    XDP_DROP
+}
+
+#[btf_map]
+static TARGET: ProgramArray<1> = ProgramArray::new();
+/// How many different sources the driver sends from.
+#[btf_map]
+static SOURCES: Array<u32, 1> = Array::new();
+#[btf_map]
+static RANDOM: PerCpuArray<u64, 1> = PerCpuArray::new();
+
+/// Gives the frame a random source, and hands it to the program under test.
+#[xdp(frags)]
+pub fn driver(ctx: XdpContext) -> u32 {
+    drive(&ctx);
+    XDP_ABORTED
+}
+
+#[inline(always)]
+fn drive(ctx: &XdpContext) -> Option<()> {
+    // In IPv6, the four bytes around the end of the /32.
+    let field = if is_v4(ctx)? { at::<u32>(ctx, 26)? } else { at(ctx, 24)? };
+    let (random, sources) = (RANDOM.get_ptr_mut(0)?, u64::from(*SOURCES.get(0)?));
+    // SAFETY: `at` checked the bounds, and the generator's state belongs to this CPU.
+    unsafe {
+        *random = (*random).wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+        let number = (((*random >> 32) * sources) >> 32) as u32;
+        field.write_unaligned((number + 1).wrapping_mul(0x9e37_79b1));
+        TARGET.tail_call(ctx, 0);
+    }
+    None
+}
+
+#[repr(C)]
+struct Bucket {
+    /// In nanoseconds of credit, which saves a division.
+    tokens: u64,
+    refilled: u64,
+}
+
+/// 100 packets a second with a burst of 100, as the benchmark configures limiter.
+const PACKET_COST: u64 = 10_000_000;
+const CAPACITY: u64 = 100 * PACKET_COST;
+
+#[btf_map]
+static DENIED: LpmTrie<u32, u8, 2_000_000> = LpmTrie::new();
+#[btf_map]
+static BUCKETS: LruHashMap<u32, Bucket, { 1 << 20 }> = LruHashMap::new();
+#[btf_map]
+static VERDICTS: PerCpuArray<u64, 3> = PerCpuArray::new();
+
+/// The usual design: an LPM list, the precise clock, and an LRU hash of buckets. It reads only
+/// IPv4 and takes no lock, both of which are in its favour.
+#[xdp(frags)]
+pub fn textbook(ctx: XdpContext) -> u32 {
+    let verdict = limit(&ctx).unwrap_or(XDP_PASS);
+    if let Some(count) = VERDICTS.get_ptr_mut(verdict) {
+        // SAFETY: the counter belongs to this CPU.
+        unsafe { *count += 1 };
+    }
+    verdict
+}
+
+#[inline(always)]
+fn limit(ctx: &XdpContext) -> Option<u32> {
+    is_v4(ctx)?.then_some(())?;
+    // SAFETY: `at` checked the bounds.
+    let source = unsafe { at::<u32>(ctx, 26)?.read_unaligned() };
+    if DENIED.get(&Key::new(32, source)).is_some() {
+        return Some(XDP_DROP);
+    }
+    // SAFETY: the helper has no preconditions.
+    let now = unsafe { bpf_ktime_get_ns() };
+    let Some(bucket) = BUCKETS.get_ptr_mut(source) else {
+        BUCKETS.insert(source, Bucket { tokens: CAPACITY - PACKET_COST, refilled: now }, 0).ok();
+        return None;
+    };
+    // SAFETY: the value stays valid while the program runs; a race only miscounts.
+    let bucket = unsafe { &mut *bucket };
+    let tokens = CAPACITY.min(bucket.tokens + now.saturating_sub(bucket.refilled));
+    let left = tokens.checked_sub(PACKET_COST);
+    *bucket = Bucket { tokens: left.unwrap_or(tokens), refilled: now };
+    left.is_none().then_some(XDP_DROP)
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

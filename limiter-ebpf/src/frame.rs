@@ -1,0 +1,84 @@
+//! The frame as XDP hands it over.
+
+use aya_ebpf::{
+    Global,
+    bindings::{
+        BPF_F_CURRENT_NETNS, BPF_TCP_CLOSE, BPF_TCP_LISTEN, BPF_TCP_NEW_SYN_RECV, BPF_TCP_SYN_RECV,
+        BPF_TCP_TIME_WAIT,
+    },
+    helpers::{bpf_sk_lookup_udp, bpf_sk_release, bpf_skc_lookup_tcp, bpf_xdp_get_buff_len},
+    programs::XdpContext,
+};
+use limiter_common::packet::{Frame, Header, Packet, TCP};
+
+/// Zero on interfaces whose frames start at the IP header, such as tun and WireGuard.
+#[unsafe(no_mangle)]
+static HAS_ETHERNET: Global<u8> = Global::new(1);
+
+/// The verifier needs a bound on offsets. No header chain that the parser follows is longer.
+const OFFSET_MASK: u32 = 0x7fff;
+
+pub struct XdpFrame<'a>(pub &'a XdpContext);
+
+impl Frame for XdpFrame<'_> {
+    #[inline(always)]
+    fn wire_len(&self) -> u32 {
+        // SAFETY: the context is this program's own.
+        unsafe { bpf_xdp_get_buff_len(self.0.ctx) as u32 }
+    }
+
+    #[inline(always)]
+    fn has_ethernet(&self) -> bool {
+        HAS_ETHERNET.load() != 0
+    }
+
+    #[inline(always)]
+    fn header<H: Header>(&self, offset: u32) -> Option<&H> {
+        let start = self.0.data() + (offset & OFFSET_MASK) as usize;
+        // SAFETY: the header lies inside the first buffer, and `Header` allows any bytes.
+        (start + size_of::<H>() <= self.0.data_end()).then(|| unsafe { &*(start as *const H) })
+    }
+
+    #[inline(always)]
+    fn has_socket(&self, packet: &Packet) -> bool {
+        has_socket(self.0, packet)
+    }
+}
+
+#[inline(never)]
+fn has_socket(ctx: &XdpContext, packet: &Packet) -> bool {
+    let (source, destination) = (packet.source, packet.destination);
+    let ports = u64::from((packet.source_port << 16 | packet.destination_port).to_be());
+    // `bpf_sock_tuple`: source, destination, and their ports, all in network order.
+    let (mut tuple, len) = if source.is_v4() {
+        ([(source.low << 32 | destination.low & 0xffff_ffff).to_be(), ports, 0, 0, 0], 12)
+    } else {
+        let [a, b, c, d] = [source.high, source.low, destination.high, destination.low];
+        ([a.to_be(), b.to_be(), c.to_be(), d.to_be(), ports], 36)
+    };
+    let (ctx, tuple, netns) =
+        (ctx.ctx.cast(), tuple.as_mut_ptr().cast(), BPF_F_CURRENT_NETNS as u64);
+    // SAFETY: the tuple holds `len` bytes, and the socket is read once and released.
+    let state = unsafe {
+        let socket = if packet.kind == u32::from(TCP) {
+            bpf_skc_lookup_tcp(ctx, tuple, len, netns, 0)
+        } else {
+            bpf_sk_lookup_udp(ctx, tuple, len, netns, 0)
+        };
+        if socket.is_null() {
+            return false;
+        }
+        let state = (*socket).state;
+        bpf_sk_release(socket.cast());
+        state
+    };
+    // A forger can reach a listener or an unconnected socket, and create a half-open one.
+    !matches!(
+        state,
+        BPF_TCP_LISTEN
+            | BPF_TCP_CLOSE
+            | BPF_TCP_NEW_SYN_RECV
+            | BPF_TCP_SYN_RECV
+            | BPF_TCP_TIME_WAIT
+    )
+}

@@ -1,0 +1,52 @@
+//! The XDP program: the deciding function of `limiter-common`, bound to BPF maps.
+#![no_std]
+#![no_main]
+
+mod frame;
+mod maps;
+
+use aya_ebpf::{
+    bindings::xdp_action::{XDP_DROP, XDP_PASS},
+    macros::xdp,
+    programs::XdpContext,
+};
+use aya_log_ebpf::warn;
+use frame::XdpFrame;
+use limiter_common::{cpu::Cpu, decide::decide, outcome::Verdict, packet::Packet};
+use maps::Maps;
+
+const SECONDS_BETWEEN_WARNINGS: u64 = 600;
+
+#[xdp(frags)]
+pub fn limiter(ctx: XdpContext) -> u32 {
+    // Only an index outside an array gives `None`. Even then, never cut the host off.
+    filter(&ctx).unwrap_or(XDP_PASS)
+}
+
+#[inline(always)]
+fn filter(ctx: &XdpContext) -> Option<u32> {
+    let cpu = maps::cpu()?;
+    let evictions = cpu.evictions;
+    let mut packet = Packet::default();
+    let outcome = decide(&XdpFrame(ctx), &mut packet, maps::policy()?, &Maps, cpu);
+    maps::counters(outcome.seat)?.record(outcome, packet.frame_len);
+    if cpu.evictions != evictions && cpu.second >= cpu.quiet_until {
+        warn_of_evictions(ctx, cpu);
+    }
+    Some(match outcome.verdict() {
+        Verdict::Drop => XDP_DROP,
+        Verdict::Pass | Verdict::WouldDrop => XDP_PASS,
+    })
+}
+
+#[inline(never)]
+fn warn_of_evictions(ctx: &XdpContext, cpu: &mut Cpu) {
+    cpu.quiet_until = cpu.second + SECONDS_BETWEEN_WARNINGS;
+    warn!(ctx, "the bucket table is crowded and forgets its lightest sources; see max-sources");
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses this loop, so a program that could panic never loads.
+    loop {}
+}

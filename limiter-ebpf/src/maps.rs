@@ -1,0 +1,107 @@
+//! The maps. User space sets the sizes of `BUCKETS` and `KNOWN` when it loads the program.
+
+use aya_ebpf::{
+    Global,
+    bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE},
+    btf_maps::{Array, ArrayOfMaps, PerCpuArray},
+    helpers::{bpf_ktime_get_ns, generated::bpf_jiffies64},
+    macros::btf_map,
+};
+use limiter_common::{
+    cpu::Cpu,
+    known::KnownSet,
+    outcome::Counters,
+    policy::{Policy, SEATS},
+    ranges::Cell,
+    table::Set,
+    tables::{Control, Tables},
+    total::Total,
+};
+
+/// Also aligns the values to cache lines.
+const MAPPED: usize = BPF_F_MMAPABLE as usize;
+const ANY_SIZE: usize = BPF_F_INNER_MAP as usize;
+
+#[btf_map]
+static CONTROL: Array<Control, 1, MAPPED> = Array::new();
+#[btf_map]
+static POLICIES: Array<Policy, 2, MAPPED> = Array::new();
+/// One slot for each generation, and one that user space writes only to wait for running packets.
+#[btf_map]
+static BULK: ArrayOfMaps<Array<Cell, 1, { MAPPED | ANY_SIZE }>, 3> = ArrayOfMaps::new();
+#[btf_map]
+static BUCKETS: Array<Set, 1, MAPPED> = Array::new();
+#[btf_map]
+static KNOWN: Array<KnownSet, 1, MAPPED> = Array::new();
+#[btf_map]
+static TOTALS: Array<Total, { SEATS }, MAPPED> = Array::new();
+#[btf_map]
+static CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
+/// The only map that interfaces do not share.
+#[btf_map]
+static COUNTERS: PerCpuArray<Counters, { SEATS + 1 }> = PerCpuArray::new();
+
+/// Makes the program take its time from `CONTROL`, so that tests are exact and need not wait.
+#[unsafe(no_mangle)]
+static SUPPLIED_CLOCK: Global<u8> = Global::new(0);
+
+#[inline(always)]
+pub fn policy() -> Option<&'static Policy> {
+    POLICIES.get(CONTROL.get(0)?.generation.get() as u32 % 2)
+}
+
+#[inline(always)]
+pub fn cpu() -> Option<&'static mut Cpu> {
+    // SAFETY: the value belongs to this CPU, XDP is not preempted, and each run asks once.
+    CPUS.get_ptr_mut(0).map(|cpu| unsafe { &mut *cpu })
+}
+
+#[inline(always)]
+pub fn counters(seat: u32) -> Option<&'static mut Counters> {
+    // SAFETY: as in `cpu`.
+    COUNTERS.get_ptr_mut(seat).map(|counters| unsafe { &mut *counters })
+}
+
+#[inline(always)]
+fn supplied_time() -> Option<u64> {
+    if SUPPLIED_CLOCK.load() == 0 {
+        return None;
+    }
+    Some(CONTROL.get(0)?.clock.get())
+}
+
+pub struct Maps;
+
+impl Tables for Maps {
+    #[inline(always)]
+    fn nanoseconds(&self) -> u64 {
+        // SAFETY: the helper has no preconditions.
+        supplied_time().unwrap_or_else(|| unsafe { bpf_ktime_get_ns() })
+    }
+
+    #[inline(always)]
+    fn tick(&self) -> u64 {
+        // SAFETY: the helper has no preconditions.
+        supplied_time().unwrap_or_else(|| unsafe { bpf_jiffies64() })
+    }
+
+    #[inline(always)]
+    fn buckets(&self, index: u32) -> Option<&Set> {
+        BUCKETS.get(index)
+    }
+
+    #[inline(always)]
+    fn known(&self, index: u32) -> Option<&KnownSet> {
+        KNOWN.get(index)
+    }
+
+    #[inline(always)]
+    fn total(&self, seat: u32) -> Option<&Total> {
+        TOTALS.get(seat)
+    }
+
+    #[inline(always)]
+    fn bulk(&self, slot: u32, index: u32) -> Option<&Cell> {
+        BULK.get_value(slot, &index)
+    }
+}

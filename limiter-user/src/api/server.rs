@@ -1,0 +1,185 @@
+//! The routes.
+
+use super::{listen::Caller, types::*};
+use crate::{
+    daemon::{Engine, Handle, render_metrics},
+    policy::{
+        config::Config,
+        entry::{Entry, List},
+        name::Name,
+    },
+};
+use axum::{
+    Extension, Json, Router,
+    extract::{DefaultBodyLimit, FromRequestParts, Path, Query, State},
+    http::{StatusCode, header::CONTENT_TYPE, request::Parts},
+    middleware::map_response,
+    response::{IntoResponse, Response},
+    routing::{get, post, put},
+};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+pub fn public(engine: Handle) -> Router {
+    Router::new().route("/metrics", get(metrics)).route("/healthz", get(health)).with_state(engine)
+}
+
+pub fn control(engine: Handle) -> Router {
+    Router::new()
+        .route("/v1/status", get(status))
+        .route("/v1/config", get(config))
+        .route("/v1/reload", post(reload))
+        .route("/v1/lists/{list}", get(entries).post(add_entries).delete(remove_entries))
+        .route("/v1/limits", get(limits))
+        .route("/v1/limits/{rule}", put(set_limit).delete(reset_limits))
+        .route("/v1/mode", put(set_mode).delete(reset_modes))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(map_response(errors_as_json))
+        .with_state(engine)
+}
+
+struct Refusal(anyhow::Error);
+
+type Reply<T> = Result<Json<T>, Refusal>;
+
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let is_our_fault = self
+            .0
+            .chain()
+            .any(|cause| cause.is::<std::io::Error>() || cause.is::<rusqlite::Error>());
+        let status = if is_our_fault {
+            StatusCode::INTERNAL_SERVER_ERROR
+        } else {
+            StatusCode::UNPROCESSABLE_ENTITY
+        };
+        (status, format!("{:#}", self.0)).into_response()
+    }
+}
+
+/// Gives axum's own refusals the same shape as ours.
+async fn errors_as_json(response: Response) -> Response {
+    let status = response.status();
+    if status.is_success() {
+        return response;
+    }
+    let body =
+        axum::body::to_bytes(response.into_body(), 2 * MAX_BODY_BYTES).await.unwrap_or_default();
+    let error = if body.is_empty() {
+        status.to_string()
+    } else {
+        String::from_utf8_lossy(&body).into_owned()
+    };
+    (status, Json(Failure { error })).into_response()
+}
+
+/// Makes a change, and logs who asked for it.
+struct Changer {
+    engine: Handle,
+    caller: Caller,
+}
+
+impl FromRequestParts<Handle> for Changer {
+    type Rejection = axum::extract::rejection::ExtensionRejection;
+
+    async fn from_request_parts(
+        parts: &mut Parts,
+        engine: &Handle,
+    ) -> Result<Self, Self::Rejection> {
+        let Extension(caller) = Extension::from_request_parts(parts, engine).await?;
+        Ok(Self { engine: engine.clone(), caller })
+    }
+}
+
+impl Changer {
+    async fn run(
+        self,
+        change: impl FnOnce(&mut Engine) -> anyhow::Result<Done> + Send + 'static,
+    ) -> Reply<Done> {
+        // Logged by the engine, which finishes the change even if the caller hangs up.
+        let logged = move |engine: &mut Engine| {
+            change(engine).inspect(|done| {
+                tracing::info!(uid = self.caller.0, change = done.message, "changed")
+            })
+        };
+        Ok(Json(self.engine.call(logged).await?))
+    }
+}
+
+async fn metrics(State(engine): State<Handle>) -> Result<impl IntoResponse, Refusal> {
+    let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    Ok(([(CONTENT_TYPE, format)], render_metrics(&engine.view())?))
+}
+
+async fn health(State(engine): State<Handle>) -> (StatusCode, &'static str) {
+    match engine.view().is_healthy() {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "an interface is not filtered\n"),
+    }
+}
+
+async fn status(State(engine): State<Handle>) -> Reply<Status> {
+    Ok(Json(engine.view().status()?))
+}
+
+async fn config(State(engine): State<Handle>) -> Json<Config> {
+    Json(engine.view().config())
+}
+
+async fn reload(changer: Changer) -> Reply<Done> {
+    changer.run(Engine::reload).await
+}
+
+async fn entries(
+    State(engine): State<Handle>,
+    Path(list): Path<List>,
+    Query(query): Query<PageQuery>,
+) -> Reply<Page<Entry>> {
+    Ok(Json(engine.call(move |engine| engine.entries(list, query)).await?))
+}
+
+async fn add_entries(
+    changer: Changer,
+    Path(list): Path<List>,
+    Json(request): Json<AddEntries>,
+) -> Reply<Done> {
+    changer.run(move |engine| engine.add_entries(list, request)).await
+}
+
+async fn remove_entries(
+    changer: Changer,
+    Path(list): Path<List>,
+    Json(request): Json<RemoveEntries>,
+) -> Reply<Done> {
+    changer.run(move |engine| engine.remove_entries(list, request)).await
+}
+
+async fn limits(State(engine): State<Handle>) -> Json<Limits> {
+    Json(Limits { limits: engine.view().limits() })
+}
+
+async fn set_limit(
+    changer: Changer,
+    Path(rule): Path<Name>,
+    Json(request): Json<SetLimit>,
+) -> Reply<Done> {
+    changer.run(move |engine| engine.set_limit(rule, request)).await
+}
+
+async fn reset_limits(changer: Changer, Path(rule): Path<Name>) -> Reply<Done> {
+    changer.run(move |engine| engine.reset_limits(rule)).await
+}
+
+async fn set_mode(changer: Changer, Json(request): Json<SetMode>) -> Reply<Done> {
+    changer.run(move |engine| engine.set_mode(request)).await
+}
+
+async fn reset_modes(changer: Changer) -> Reply<Done> {
+    changer.run(Engine::reset_modes).await
+}

@@ -1,0 +1,184 @@
+//! Requests and replies. `--json` prints the same replies, so their field names are stable.
+
+use crate::{
+    clock::Timestamp,
+    datapath::Usage,
+    policy::{
+        config::XdpMode,
+        entry::Origin,
+        name::{InterfaceName, Name, Note},
+        network::Network,
+        overrides::Override,
+        rule::{Budget, BudgetKind, Mode},
+        units::{Bandwidth, Period, Rate, Size},
+    },
+};
+use serde::{Deserialize, Serialize};
+use std::num::NonZeroU64;
+
+/// The reply to a change.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Done {
+    pub message: String,
+    pub warnings: Vec<String>,
+}
+
+impl Done {
+    pub fn new(message: String) -> Self {
+        Self { message, warnings: Vec::new() }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    pub error: String,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PageQuery {
+    /// The `next` of the page before.
+    pub start: Option<i64>,
+    pub limit: Option<usize>,
+}
+
+impl PageQuery {
+    pub const MAX_LIMIT: usize = 10_000;
+
+    pub fn limit(self) -> usize {
+        self.limit.unwrap_or(1000).clamp(1, Self::MAX_LIMIT)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Page<T> {
+    pub entries: Vec<T>,
+    pub next: Option<i64>,
+}
+
+impl<T> Page<T> {
+    pub fn take(mut positioned: impl Iterator<Item = (i64, T)>, limit: usize) -> Self {
+        let entries = positioned.by_ref().take(limit).map(|(_, entry)| entry).collect();
+        Self { entries, next: positioned.next().map(|(position, _)| position) }
+    }
+}
+
+#[derive(Serialize, Deserialize, clap::Args)]
+#[serde(deny_unknown_fields)]
+pub struct AddEntries {
+    /// Addresses or networks
+    #[arg(required = true, value_name = "NET")]
+    pub networks: Vec<Network>,
+    /// Lapse after this long, such as 1h
+    #[arg(long = "for", value_name = "TIME")]
+    #[serde(rename = "for")]
+    pub duration: Option<Period>,
+    /// Why, for whoever reads the list
+    #[arg(long, value_name = "TEXT")]
+    pub note: Option<Note>,
+}
+
+#[derive(Serialize, Deserialize, clap::Args)]
+#[serde(deny_unknown_fields)]
+pub struct RemoveEntries {
+    /// Addresses or networks, as they are listed
+    #[arg(required = true, value_name = "NET")]
+    pub networks: Vec<Network>,
+}
+
+#[derive(Serialize, Deserialize, clap::Args)]
+#[serde(deny_unknown_fields)]
+#[command(group = clap::ArgGroup::new("values").required(true).multiple(true))]
+pub struct SetLimit {
+    #[arg(long, value_enum, default_value_t)]
+    #[serde(default)]
+    pub budget: BudgetKind,
+    /// Packets per period, such as 200/s
+    #[arg(long, group = "values")]
+    pub rate: Option<Rate>,
+    /// The bucket size in packets
+    #[arg(long, group = "values")]
+    pub burst: Option<NonZeroU64>,
+    /// Such as 2Mbit/s or 250kB/s
+    #[arg(long, group = "values")]
+    pub bandwidth: Option<Bandwidth>,
+    /// The bucket size in bytes, such as 256kB
+    #[arg(long, group = "values", value_name = "SIZE")]
+    #[serde(rename = "bandwidth-burst")]
+    pub bandwidth_burst: Option<Size>,
+    /// Lapse after this long, such as 1h
+    #[arg(long = "for", value_name = "TIME")]
+    #[serde(rename = "for")]
+    pub duration: Option<Period>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SetMode {
+    pub mode: Mode,
+    pub rule: Option<Name>,
+    #[serde(rename = "for")]
+    pub duration: Option<Period>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Limit {
+    pub rule: Name,
+    pub budget: BudgetKind,
+    #[serde(flatten)]
+    pub limit: Budget,
+    pub origin: Origin,
+    pub expires: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Limits {
+    pub limits: Vec<Limit>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub mode: Mode,
+    pub interfaces: Vec<InterfaceStatus>,
+    pub rules: Vec<RuleStatus>,
+    /// Packets that were settled before any rule, or matched none.
+    pub without_rule: Traffic,
+    pub lists: ListSizes,
+    pub overrides: Vec<Override>,
+    pub table: Usage,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct InterfaceStatus {
+    pub name: InterfaceName,
+    pub filtered: bool,
+    pub xdp_mode: Option<XdpMode>,
+    pub problem: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RuleStatus {
+    pub name: Name,
+    pub mode: Mode,
+    pub per_source: Option<Budget>,
+    #[serde(flatten)]
+    pub traffic: Traffic,
+}
+
+/// In packets.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    pub passed: u64,
+    pub dropped: u64,
+    pub would_drop: u64,
+    pub passed_per_second: f64,
+    pub dropped_per_second: f64,
+    pub would_drop_per_second: f64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct ListSizes {
+    pub allow: usize,
+    pub deny: usize,
+}

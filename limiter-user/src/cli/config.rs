@@ -1,0 +1,59 @@
+//! `config show`, `check` and `reload`.
+
+use super::output::Output;
+use crate::{
+    api::{client::Client, types::Done},
+    policy::{
+        config::{BUILTIN_POLICY, Config, DEFAULT_PATH},
+        file, validate,
+    },
+};
+use anyhow::Result;
+use reqwest::Method;
+use std::path::PathBuf;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print the policy in force as TOML, with overrides applied
+    Show {
+        /// Print the built-in policy instead; needs no daemon
+        #[arg(long)]
+        builtin: bool,
+    },
+}
+
+impl Command {
+    pub fn run(self, client: &Client, out: Output) -> Result<()> {
+        let Self::Show { builtin } = self;
+        if builtin {
+            return out
+                .report(&Config::default().or_builtin_rules()?, |_| BUILTIN_POLICY.to_owned());
+        }
+        let config: Config = client.get("config")?;
+        let text = toml::to_string(&config)?;
+        out.report(&config, |_| text)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Check {
+    #[arg(default_value = DEFAULT_PATH)]
+    file: PathBuf,
+}
+
+impl Check {
+    pub fn run(self, out: Output) -> Result<()> {
+        let config = file::load(&self.file)?;
+        let rules = match config.rules.len() {
+            0 => "no rules, so the built-in policy applies".to_owned(),
+            1 => "1 rule".to_owned(),
+            count => format!("{count} rules"),
+        };
+        let warnings = validate::warnings(&config.or_builtin_rules()?);
+        out.done(Done { message: format!("{} is valid: {rules}", self.file.display()), warnings })
+    }
+}
+
+pub fn reload(client: &Client, out: Output) -> Result<()> {
+    out.done(client.receive(client.request(Method::POST, "reload"))?)
+}

@@ -1,0 +1,106 @@
+//! The commands. They parse, ask the daemon and print; the work is done elsewhere.
+
+mod config;
+mod lists;
+mod output;
+mod overrides;
+mod service;
+mod status;
+
+use crate::{
+    api::client::Client,
+    daemon::Flags,
+    policy::{config::DEFAULT_SOCKET, entry::List},
+    text::printable_lines,
+};
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use output::Output;
+use std::{
+    fmt,
+    io::{self, ErrorKind, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+/// A flood limiter: holds every source to its rate at the NIC, with XDP
+#[derive(Parser)]
+#[command(name = "limiter", version)]
+struct Cli {
+    /// The control socket [default: /run/limiter/limiter.sock]
+    #[arg(long, global = true, env = "LIMITER_SOCKET", value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon in the foreground
+    Run(Flags),
+    /// Show interfaces, rules, counters and overrides
+    Status,
+    /// Edit the allowlist: sources that are never limited or denied
+    #[command(subcommand)]
+    Allow(lists::Command),
+    /// Edit the denylist
+    #[command(subcommand)]
+    Deny(lists::Command),
+    /// Override a rule's budget
+    #[command(subcommand)]
+    Limit(overrides::LimitCommand),
+    /// Switch between dropping and only counting
+    #[command(subcommand)]
+    Mode(overrides::ModeCommand),
+    /// Print the configuration
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Validate a configuration file; needs no root and no daemon
+    Check(config::Check),
+    /// Apply the configuration file again
+    Reload,
+    /// Remove the filter and its pins, when no daemon is running
+    Detach(service::Detach),
+}
+
+/// A mistake in how a command was called, which gives exit status 2.
+#[derive(Debug)]
+pub struct UsageError(pub String);
+
+impl fmt::Display for UsageError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for UsageError {}
+
+pub fn main() -> ExitCode {
+    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    writeln!(io::stderr(), "error: {}", printable_lines(&format!("{error:#}"))).ok();
+    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+}
+
+fn run(Cli { socket, json, command }: Cli) -> Result<()> {
+    let out = Output { json };
+    let client = || Client::new(socket.as_deref().unwrap_or(Path::new(DEFAULT_SOCKET)));
+    match command {
+        Command::Run(flags) => service::run(Flags { socket, ..flags }),
+        Command::Status => status::run(&client()?, out),
+        Command::Allow(command) => command.run(List::Allow, &client()?, out),
+        Command::Deny(command) => command.run(List::Deny, &client()?, out),
+        Command::Limit(command) => command.run(&client()?, out),
+        Command::Mode(command) => command.run(&client()?, out),
+        Command::Config(command) => command.run(&client()?, out),
+        Command::Check(command) => command.run(out),
+        Command::Reload => config::reload(&client()?, out),
+        Command::Detach(command) => command.run(out),
+    }
+}

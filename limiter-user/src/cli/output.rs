@@ -1,0 +1,62 @@
+//! Results go to standard output, as text or JSON. Warnings go to standard error.
+
+use crate::{
+    api::types::Done,
+    clock::Timestamp,
+    text::{printable, printable_lines},
+};
+use anyhow::Result;
+use comfy_table::{Table, presets::NOTHING};
+use serde::Serialize;
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    pub fn report<T: Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> String) -> Result<()> {
+        let text = if self.json {
+            serde_json::to_string_pretty(value)?
+        } else {
+            printable_lines(&as_text(value))
+        };
+        Ok(writeln!(io::stdout(), "{text}")?)
+    }
+
+    pub fn done(self, done: Done) -> Result<()> {
+        done.warnings.iter().for_each(|warning| warn(warning));
+        self.report(&done, |done| done.message.clone())
+    }
+}
+
+pub fn warn(warning: &str) {
+    writeln!(io::stderr(), "warning: {}", printable_lines(warning)).ok();
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_preset(NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+pub fn whole_seconds(duration: Duration) -> String {
+    humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string()
+}
+
+pub fn time_left(expires: Option<Timestamp>) -> String {
+    or_dash(expires.map(|end| format!("in {}", whole_seconds(end.since(Timestamp::now())))))
+}

@@ -1,0 +1,86 @@
+//! `limit` and `mode`.
+
+use super::output::{Output, table, time_left};
+use crate::{
+    api::{
+        client::Client,
+        types::{Limit, Limits, SetLimit, SetMode},
+    },
+    policy::{name::Name, rule::Mode, units::Period},
+};
+use anyhow::Result;
+use reqwest::Method;
+
+#[derive(clap::Subcommand)]
+pub enum LimitCommand {
+    /// Override the values that you name; the others stay
+    Set {
+        rule: Name,
+        #[command(flatten)]
+        request: SetLimit,
+    },
+    /// Go back to the rule's configured budgets
+    Reset { rule: Name },
+    /// Show every budget in force and where it comes from
+    List,
+}
+
+impl LimitCommand {
+    pub fn run(self, client: &Client, out: Output) -> Result<()> {
+        match self {
+            Self::Set { rule, request } => {
+                out.done(client.call(Method::PUT, &format!("limits/{rule}"), &request)?)
+            }
+            Self::Reset { rule } => {
+                out.done(client.receive(client.request(Method::DELETE, &format!("limits/{rule}")))?)
+            }
+            Self::List => out.report(&client.get("limits")?, as_table),
+        }
+    }
+}
+
+fn as_table(Limits { limits }: &Limits) -> String {
+    let row = |Limit { rule, budget, limit, origin, expires }: &Limit| {
+        [
+            rule.to_string(),
+            budget.to_string(),
+            limit.to_string(),
+            origin.to_string(),
+            time_left(*expires),
+        ]
+    };
+    table(["RULE", "BUDGET", "LIMIT", "ORIGIN", "EXPIRES"], limits.iter().map(row))
+}
+
+#[derive(clap::Subcommand)]
+pub enum ModeCommand {
+    /// Drop what is over its limit
+    Enforce(Extent),
+    /// Count what would be dropped, and pass it
+    Observe(Extent),
+    /// Go back to the configured modes
+    Reset,
+}
+
+#[derive(clap::Args)]
+pub struct Extent {
+    /// Only this rule
+    #[arg(long)]
+    rule: Option<Name>,
+    /// Lapse after this long, such as 1h
+    #[arg(long = "for", value_name = "TIME")]
+    duration: Option<Period>,
+}
+
+impl ModeCommand {
+    pub fn run(self, client: &Client, out: Output) -> Result<()> {
+        let set = |mode, Extent { rule, duration }| {
+            client.call(Method::PUT, "mode", &SetMode { mode, rule, duration })
+        };
+        out.done(match self {
+            Self::Enforce(extent) => set(Mode::Enforce, extent)?,
+            Self::Observe(extent) => set(Mode::Observe, extent)?,
+            Self::Reset => client.receive(client.request(Method::DELETE, "mode"))?,
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! `status`.
+
+use super::output::{Output, or_dash, table, time_left};
+use crate::api::{
+    client::Client,
+    types::{InterfaceStatus, Status, Traffic},
+};
+use anyhow::{Result, ensure};
+
+pub fn run(client: &Client, out: Output) -> Result<()> {
+    let status: Status = client.get("status")?;
+    out.report(&status, as_text)?;
+    ensure!(
+        status.interfaces.iter().any(|interface| interface.filtered),
+        "no interface is filtered"
+    );
+    Ok(())
+}
+
+fn as_text(status: &Status) -> String {
+    let Status { version, mode, lists, table: usage, .. } = status;
+    let mut sections = vec![
+        format!("limiter {version}, mode {mode}"),
+        table(["INTERFACE", "XDP", "STATE"], status.interfaces.iter().map(interface)),
+        rules(status),
+        format!(
+            "allowlist {}, denylist {}\nbuckets {} of {}, known sources {} of {}",
+            lists.allow,
+            lists.deny,
+            usage.buckets,
+            usage.bucket_capacity,
+            usage.known_sources,
+            usage.known_capacity
+        ),
+    ];
+    if !status.overrides.is_empty() {
+        let rows = status.overrides.iter().map(|item| {
+            [item.setting.to_string(), item.origin.to_string(), time_left(item.expires)]
+        });
+        sections.push(table(["OVERRIDE", "ORIGIN", "EXPIRES"], rows));
+    }
+    sections.join("\n\n")
+}
+
+fn interface(interface: &InterfaceStatus) -> [String; 3] {
+    let problem = interface.problem.as_ref().and_then(|problem| problem.lines().next());
+    let state = problem.map_or("filtered".to_owned(), |problem| format!("not filtered: {problem}"));
+    [interface.name.to_string(), or_dash(interface.xdp_mode), state]
+}
+
+fn rules(status: &Status) -> String {
+    let row = |name: &str, mode: String, limit: String, traffic: &Traffic| {
+        let count = |total: u64, rate: f64| {
+            if rate > 0.0 { format!("{total} ({rate}/s)") } else { total.to_string() }
+        };
+        [
+            name.to_owned(),
+            mode,
+            limit,
+            count(traffic.passed, traffic.passed_per_second),
+            count(traffic.dropped, traffic.dropped_per_second),
+            count(traffic.would_drop, traffic.would_drop_per_second),
+        ]
+    };
+    let rules = status.rules.iter().map(|rule| {
+        row(&rule.name, rule.mode.to_string(), or_dash(rule.per_source), &rule.traffic)
+    });
+    let rest = row("(no rule)", status.mode.to_string(), "-".to_owned(), &status.without_rule);
+    table(["RULE", "MODE", "PER SOURCE", "PASSED", "DROPPED", "WOULD DROP"], rules.chain([rest]))
+}

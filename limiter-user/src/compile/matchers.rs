@@ -1,0 +1,44 @@
+//! Builds the bit masks that make matching take the same time for any number of rules.
+
+use super::{lists::Layer, ranges};
+use crate::policy::{matcher::PortRange, rule::Rule};
+use anyhow::Result;
+use limiter_common::{policy::Matchers, ranges::Listing};
+use std::sync::Arc;
+
+pub fn fill(matchers: &mut Matchers, rules: &[Rule]) -> Result<()> {
+    let mut destinations = Vec::new();
+    for (position, rule) in rules.iter().enumerate() {
+        let bit = 1 << position;
+        for (kind, mask) in (0..).zip(&mut matchers.kinds) {
+            if rule.protocol.covers(kind) {
+                *mask |= bit;
+            }
+        }
+        matchers.any_source |= bit;
+        if rule.source_ports.is_none() {
+            matchers.any_source_port |= bit;
+        }
+        match &rule.to {
+            None => matchers.any_destination |= bit,
+            Some(networks) => destinations.push(Layer {
+                networks: Arc::new(networks.iter().copied().collect()),
+                listing: Listing { rules: bit, ..Listing::default() },
+            }),
+        }
+    }
+    fill_ports(&mut matchers.ports, rules.iter().map(|rule| &rule.ports));
+    fill_ports(&mut matchers.source_ports, rules.iter().map(|rule| &rule.source_ports));
+    ranges::fill(&mut matchers.destinations, &destinations)
+}
+
+fn fill_ports<'a>(masks: &mut [u64], rules: impl Iterator<Item = &'a Option<Vec<PortRange>>>) {
+    let mut any_port = 0;
+    for (position, ranges) in rules.enumerate() {
+        any_port |= u64::from(ranges.is_none()) << position;
+        for port in ranges.iter().flatten().flat_map(|range| range.ports()) {
+            masks[port] |= 1 << position;
+        }
+    }
+    masks.iter_mut().for_each(|mask| *mask |= any_port);
+}

@@ -1,0 +1,95 @@
+//! Scales budgets to the fixed-point times that buckets work in.
+
+use crate::{
+    clock::kernel_time,
+    policy::{
+        rule::{Budget, BudgetKind, Mode, Rule},
+        units::{Bandwidth, Rate},
+    },
+};
+use bytemuck::Zeroable;
+use limiter_common::{
+    bucket::{BYTES_PER_COST, LONGEST_FRAME, Meter},
+    policy,
+    table::Price,
+    time::{LONGEST_TICK, SECOND, Time},
+};
+
+/// A bucket this deep absorbs the lag of the coarse clock.
+const COARSE_DEPTH: Time = 4 * LONGEST_TICK;
+/// For eviction, a byte bucket's token is one full Ethernet frame.
+const FULL_FRAME: u64 = 1514;
+
+pub fn fill(compiled: &mut policy::Rule, rule: &Rule) {
+    compiled.observe = u32::from(rule.mode == Mode::Observe);
+    for (kind, budget) in rule.budgets() {
+        let target = match kind {
+            BudgetKind::PerSource => &mut compiled.per_source,
+            BudgetKind::PerSubnet => &mut compiled.per_subnet,
+            BudgetKind::Total => &mut compiled.total,
+            BudgetKind::Established => &mut compiled.established,
+        };
+        *target = compile(&budget, kind, salt(&format!("{} {kind}", rule.name)));
+        let rank = if kind.is_shared() { 0 } else { 2 };
+        let is_shallow = |meter: &Meter, needs: Time| {
+            meter.depth[rank] != 0 && meter.depth[rank] - needs < COARSE_DEPTH
+        };
+        let precise =
+            is_shallow(&target.packets, target.packets.cost) || is_shallow(&target.bytes, 0);
+        compiled.precise |= u32::from(precise);
+    }
+}
+
+/// FNV-1a. Unlike the standard hasher it is the same in every release, as pinned buckets need.
+fn salt(name: &str) -> u64 {
+    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    name.bytes().fold(0xcbf2_9ce4_8422_2325, step) | 1
+}
+
+fn compile(budget: &Budget, kind: BudgetKind, salt: u64) -> policy::Budget {
+    let mut compiled = policy::Budget {
+        salt,
+        packets: budget.packets().map_or(Meter::zeroed(), packet_meter),
+        bytes: budget.bytes().map_or(Meter::zeroed(), byte_meter),
+    };
+    if kind == BudgetKind::Total {
+        // Byte buckets overshoot by a frame too, so leases get a little under their 1%.
+        let cpus = aya::util::nr_cpus().unwrap_or(1) as u64;
+        for meter in [&mut compiled.packets, &mut compiled.bytes] {
+            meter.lease = meter.depth[2] / (128 * cpus);
+        }
+    }
+    compiled
+}
+
+/// Strangers may take half of a shared bucket, known sources three quarters, seniors all.
+fn depths(size: u64) -> [u64; 3] {
+    [size.div_ceil(2), (size * 3).div_ceil(4), size]
+}
+
+/// Has a cost, but no room for it.
+fn closed() -> Meter {
+    Meter { cost: 1, ..Meter::zeroed() }
+}
+
+fn packet_meter((rate, burst): (Rate, u64)) -> Meter {
+    if rate.count() == 0 {
+        return closed();
+    }
+    let cost = kernel_time(rate.period()).div_ceil(rate.count());
+    let depth = depths(burst).map(|tokens| tokens * cost);
+    Meter { cost, depth, ceiling: depth[2], price: Price::of(cost), lease: 0 }
+}
+
+fn byte_meter((bandwidth, burst): (Bandwidth, u64)) -> Meter {
+    if bandwidth.bits_per_second() == 0 {
+        return closed();
+    }
+    let time = |bytes: u64| {
+        (u128::from(bytes) * 8 * u128::from(SECOND)).div_ceil(bandwidth.bits_per_second().into())
+            as Time
+    };
+    let (cost, depth) = (time(BYTES_PER_COST), depths(burst).map(time));
+    let longest = u64::from(LONGEST_FRAME).div_ceil(BYTES_PER_COST) * cost;
+    Meter { cost, depth, ceiling: depth[2] + longest, price: Price::of(time(FULL_FRAME)), lease: 0 }
+}

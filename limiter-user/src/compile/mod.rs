@@ -1,0 +1,117 @@
+//! Turns what the operator wants into what packets read. Pure, so `simulate` and tests share it.
+
+pub mod lists;
+mod matchers;
+mod meters;
+pub mod ranges;
+
+use crate::{
+    clock::{Clock, Timestamp},
+    policy::{
+        config::Config,
+        overrides::Overrides,
+        rule::{Mode, Rule},
+    },
+};
+use anyhow::{Context, Result};
+use limiter_common::{
+    address::Address,
+    known,
+    policy::{MAX_NAME_LEN, MAX_RULES, Policy, SEATS, TimedMode},
+    table,
+};
+use lists::Layer;
+
+/// The number of cache lines in the two big tables.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sizes {
+    pub bucket_sets: u32,
+    pub known_sets: u32,
+}
+
+impl Sizes {
+    /// Two slots a source, since sets fill unevenly, and a known source for every second one.
+    pub fn for_sources(max_sources: u32) -> Self {
+        let sources = max_sources.max(64);
+        Self {
+            bucket_sets: sources.div_ceil(table::WAYS as u32) * 2,
+            known_sets: sources.div_ceil(known::WAYS as u32 * 2),
+        }
+    }
+}
+
+/// Everything that goes into a generation, apart from the bulk lists.
+pub struct Desired<'a> {
+    pub config: &'a Config,
+    pub overrides: &'a Overrides,
+    pub lists: &'a [Layer],
+    pub clock: Clock,
+    pub now: Timestamp,
+}
+
+/// Compiles the generation that follows `previous`, whose seed, seats and bulk lists it keeps.
+pub fn compile(desired: &Desired, previous: &Policy) -> Result<Box<Policy>> {
+    let Desired { config, overrides, clock, now, .. } = *desired;
+    let mut policy: Box<Policy> = bytemuck::zeroed_box();
+    policy.seed = previous.seed;
+    if policy.seed == [0; 2] {
+        getrandom::fill(bytemuck::bytes_of_mut(&mut policy.seed))?;
+    }
+    (policy.bulk, policy.bulk_slot) = (previous.bulk, previous.bulk_slot);
+    let sizes = Sizes::for_sources(config.max_sources);
+    (policy.bucket_sets, policy.known_sets) = (sizes.bucket_sets, sizes.known_sets);
+    policy.source_masks = masks(config.source_lengths());
+    policy.subnet_masks = masks(config.subnet_lengths());
+
+    let mode_lapses = overrides.of(None).find_map(|item| item.expires);
+    let observes = |at| u32::from(overrides.mode_at(config.mode, at) == Mode::Observe);
+    policy.mode = TimedMode {
+        until: clock.deadline(mode_lapses),
+        observe_before: observes(now),
+        observe_after: observes(mode_lapses.unwrap_or(now)),
+    };
+
+    ranges::fill(&mut policy.lists, desired.lists)?;
+    matchers::fill(&mut policy.matchers, &config.rules)?;
+    for (position, rule) in config.rules.iter().enumerate() {
+        let seat = take_seat(&mut policy, previous, rule)?;
+        let mut lapses: Vec<_> =
+            overrides.of(Some(&rule.name)).filter_map(|item| item.expires).collect();
+        lapses.sort();
+        let starts = [now].into_iter().chain(lapses.iter().copied());
+        for (step, start) in starts.enumerate() {
+            let version = overrides.rule_at(rule, start);
+            policy.shares_budgets |= u32::from(version.budgets().any(|(kind, _)| kind.is_shared()));
+            let index = position + step * MAX_RULES;
+            let compiled = policy.rules.get_mut(index).context("too many timed overrides")?;
+            meters::fill(compiled, &version);
+            compiled.seat = seat;
+            compiled.until = clock.deadline(lapses.get(step).copied());
+            compiled.successor = (index + MAX_RULES) as u32;
+        }
+    }
+    Ok(policy)
+}
+
+fn masks([v4, v6]: [u8; 2]) -> [Address; 2] {
+    [96 + v4, v6].map(|len| (!u128::MAX.unbounded_shr(len.into())).into())
+}
+
+fn padded(name: &str) -> [u8; MAX_NAME_LEN] {
+    std::array::from_fn(|index| name.as_bytes().get(index).copied().unwrap_or(0))
+}
+
+pub fn seat_of(policy: &Policy, name: &str) -> Option<u32> {
+    let name = padded(name);
+    policy.names.iter().position(|seated| *seated == name).map(|seat| seat as u32)
+}
+
+/// The rule's seat so far, or else one that neither generation uses.
+fn take_seat(policy: &mut Policy, previous: &Policy, rule: &Rule) -> Result<u32> {
+    let is_free = |&seat: &usize| previous.names[seat][0] == 0 && policy.names[seat][0] == 0;
+    let seat = seat_of(previous, &rule.name)
+        .or_else(|| (0..SEATS).find(is_free).map(|seat| seat as u32))
+        .context("too many rules")?;
+    policy.names[seat as usize] = padded(&rule.name);
+    Ok(seat)
+}

@@ -1,0 +1,178 @@
+//! The owner of the daemon's state, and the one path by which it changes.
+
+use super::{
+    interfaces::Interfaces,
+    lists::Lists,
+    settings::{Flags, Settings},
+    view::{Rates, View},
+};
+use crate::{
+    clock::Clock,
+    compile::{Desired, Sizes, compile, seat_of},
+    datapath::{Datapath, Pins, TimeSource},
+    policy::{config::Config, overrides::Overrides},
+    store::Store,
+};
+use anyhow::{Context, Result};
+use std::sync::Arc;
+use tracing::{info, warn};
+
+const OVERRIDES: &str = "overrides";
+
+/// The folders that only one daemon may use.
+pub(super) struct Claim {
+    store: Store,
+    pins: Pins,
+}
+
+impl Claim {
+    pub fn new(config: &Config) -> Result<Self> {
+        Pins::check_file_system(&config.pin_dir)?;
+        Ok(Self { store: Store::open(&config.state_dir)?, pins: Pins::lock(&config.pin_dir)? })
+    }
+}
+
+/// What a change may edit, beside the store. It is cheap to clone.
+#[derive(Clone)]
+pub(super) struct Wanted {
+    pub settings: Arc<Settings>,
+    pub overrides: Overrides,
+}
+
+pub struct Engine {
+    pub(super) flags: Flags,
+    pub(super) wanted: Wanted,
+    pub(super) store: Store,
+    pub(super) clock: Clock,
+    pub(super) datapath: Datapath,
+    pub(super) interfaces: Interfaces,
+    pub(super) stopped: bool,
+    lists: Lists,
+    rates: Rates,
+}
+
+impl Engine {
+    /// Safe to kill at any point: until an interface gets the new program, the old one filters.
+    pub(super) fn start(claim: Claim, flags: Flags, settings: Settings) -> Result<Self> {
+        let Claim { store, pins } = claim;
+        let config = &settings.config;
+        let overrides: Overrides = store.document(OVERRIDES)?;
+        let interfaces = Interfaces::default();
+        interfaces.check(config, &pins)?;
+        let is_takeover = pins.has_links();
+        let datapath =
+            Datapath::open(pins, Sizes::for_sources(config.max_sources), TimeSource::Kernel)?;
+        let warnings = [settings.warnings(), overrides.effects_on(config)].concat();
+        let mut engine = Self {
+            flags,
+            wanted: Wanted { settings: Arc::new(settings), overrides },
+            store,
+            clock: Clock::from_system(),
+            datapath,
+            interfaces,
+            stopped: false,
+            lists: Lists::default(),
+            rates: Rates::default(),
+        };
+        if let Err(error) = engine.change(|_, _| Ok(())).and_then(|()| engine.attach()) {
+            if !is_takeover {
+                engine.datapath.pins().remove_all()?;
+            }
+            return Err(error);
+        }
+        warnings.iter().for_each(|warning| warn!("{warning}"));
+        engine.rates = engine.rates.advance(&engine.view())?;
+        Ok(engine)
+    }
+
+    pub(super) fn config(&self) -> &Config {
+        &self.wanted.settings.config
+    }
+
+    /// Applies an edit to the store and then to the kernel, or to neither.
+    pub(super) fn change<T>(
+        &mut self,
+        edit: impl FnOnce(&Store, &mut Wanted) -> Result<T>,
+    ) -> Result<T> {
+        let mut wanted = self.wanted.clone();
+        let transaction = self.store.begin()?;
+        let result = edit(&self.store, &mut wanted)?;
+        if wanted.overrides != self.wanted.overrides {
+            self.store.put_document(OVERRIDES, &wanted.overrides)?;
+        }
+        let (lists, bulk) = self.lists.next(&self.store, &wanted, self.clock)?;
+        let desired = Desired {
+            config: &wanted.settings.config,
+            overrides: &wanted.overrides,
+            lists: lists.small(),
+            clock: self.clock,
+            now: self.clock.now(),
+        };
+        let policy = compile(&desired, self.datapath.policy())?;
+        let staged = self.datapath.stage(policy, bulk)?;
+        transaction.commit().context("cannot store the change, so it was not made")?;
+        (self.wanted, self.lists) = (wanted, lists);
+        staged.commit()?;
+        Ok(result)
+    }
+
+    /// Brings the attachments in line with the configuration.
+    pub(super) fn attach(&mut self) -> Result<()> {
+        let config = &self.wanted.settings.config;
+        self.datapath.pins().detach_all_but(&config.interfaces)?;
+        self.interfaces.follow(config, &self.datapath)?;
+        self.datapath.prune(&config.interfaces)
+    }
+
+    /// Failures are logged once each, and shown by `status`.
+    pub(super) fn follow_interfaces(&mut self) -> Result<()> {
+        self.interfaces.follow(&self.wanted.settings.config, &self.datapath).ok();
+        Ok(())
+    }
+
+    pub(super) fn tick(&mut self) -> Result<()> {
+        self.datapath.forward_kernel_log();
+        self.follow_interfaces()?;
+        self.rates = self.rates.advance(&self.view())?;
+        self.forget_expired()
+    }
+
+    /// The kernel has already let them lapse; this only tidies up.
+    fn forget_expired(&mut self) -> Result<()> {
+        let now = self.clock.now();
+        let is_over =
+            |item: &crate::policy::overrides::Override| item.expires.is_some_and(|end| end <= now);
+        if self.wanted.overrides.iter().any(is_over) || self.store.has_expired_entries(now)? {
+            self.change(|store, wanted| {
+                wanted.overrides.remove(is_over);
+                store.remove_expired_entries(now)
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn stop(&mut self, keep_filter: bool) -> Result<()> {
+        self.stopped = true;
+        if keep_filter {
+            info!("stopping; the filter keeps running for the next daemon");
+        } else {
+            self.datapath.pins().remove_all()?;
+            info!("stopped; the filter is removed");
+        }
+        Ok(())
+    }
+
+    pub(super) fn view(&self) -> View {
+        let seat = |rule: &crate::policy::rule::Rule| seat_of(self.datapath.policy(), &rule.name);
+        View {
+            settings: self.wanted.settings.clone(),
+            overrides: self.wanted.overrides.clone(),
+            clock: self.clock,
+            seats: self.config().rules.iter().filter_map(seat).collect(),
+            interfaces: self.interfaces.views(),
+            list_sizes: self.lists.sizes(self.config()),
+            rates: self.rates.clone(),
+            maps: self.datapath.maps().clone(),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The daemon. One thread, the engine, owns the state; the API, signals and timers send it jobs.
+
+mod changes;
+mod engine;
+mod handle;
+mod interfaces;
+mod lists;
+mod metrics;
+mod settings;
+mod view;
+
+pub use engine::Engine;
+pub use handle::Handle;
+pub use metrics::render as render_metrics;
+pub use settings::Flags;
+
+use crate::{
+    api::{listen, server},
+    host::{interface, system},
+};
+use anyhow::Result;
+use nix::sys::stat::{Mode, umask};
+use std::time::Duration;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{error, info, warn};
+
+pub fn run(flags: Flags) -> Result<()> {
+    umask(Mode::from_bits_truncate(0o077));
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(flags))
+}
+
+async fn serve(flags: Flags) -> Result<()> {
+    // From here on a signal waits for start-up to finish, instead of killing it half way.
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut restart = signal(SignalKind::user_defined2())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+
+    let settings = flags.load()?;
+    system::check_privileges()?;
+    let config = settings.config.clone();
+    interfaces::require_one(&config.interfaces)?;
+    // All that can fail for a dull reason comes before the first change to a running filter.
+    let claim = engine::Claim::new(&config)?;
+    let control = listen::ControlSocket::bind(&config.socket, config.socket_group.as_deref())?;
+    let public = listen::bind_public(config.metrics).await?;
+    let engine = Handle::spawn(Engine::start(claim, flags, settings)?);
+
+    info!(socket = %config.socket.display(), metrics = %public.local_addr()?, "ready");
+    tokio::spawn(listen::serve_public(public, server::public(engine.clone())));
+    let watcher = engine.clone();
+    interface::watch(move || drop(watcher.call_blocking(Engine::follow_interfaces)))?;
+    tokio::spawn(tick(engine.clone()));
+    let api = control.serve(server::control(engine.clone()));
+    tokio::pin!(api);
+
+    let keep_filter = loop {
+        tokio::select! {
+            () = &mut api => break true,
+            _ = terminate.recv() => break false,
+            _ = interrupt.recv() => break false,
+            _ = restart.recv() => break true,
+            () = engine.stopped() => anyhow::bail!("the engine failed; the filter keeps running"),
+            _ = hangup.recv() => drop(tokio::spawn(reload(engine.clone()))),
+        }
+    };
+    engine.call(move |engine| engine.stop(keep_filter)).await
+}
+
+async fn tick(engine: Handle) {
+    let mut last_failure = None;
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let failure = engine.call(Engine::tick).await.err().map(|error| format!("{error:#}"));
+        if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
+            error!(cause, "housekeeping failed");
+        }
+        last_failure = failure;
+    }
+}
+
+async fn reload(engine: Handle) {
+    match engine.call(Engine::reload).await {
+        Ok(done) => {
+            info!("{}", done.message);
+            done.warnings.iter().for_each(|warning| warn!("{warning}"));
+        }
+        Err(error) => {
+            error!(cause = format!("{error:#}"), "reload failed; the running policy stays")
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Attaches the program to an interface through a pinned link.
+
+use super::{Pins, Program};
+use crate::{
+    host::{driver, interface::Interface},
+    policy::config::XdpMode,
+};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use aya::programs::{
+    self,
+    links::{FdLink, PinnedLink},
+    loaded_programs,
+};
+use std::{
+    ffi::CString,
+    fs, io,
+    os::{
+        fd::{AsRawFd, FromRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attached {
+    pub mode: XdpMode,
+    pub program_id: u32,
+}
+
+impl Pins {
+    /// The pinned link, if it is what runs on the interface now.
+    fn live_link(&self, interface: &Interface) -> Option<FdLink> {
+        let link = FdLink::from(PinnedLink::from_pin(self.link(&interface.name)).ok()?);
+        (link.info().ok()?.program_id() == interface.xdp?.program_id).then_some(link)
+    }
+
+    /// Fails if attaching would mean replacing another program, or a gap.
+    pub fn check(&self, interface: &Interface, wanted: XdpMode) -> Result<()> {
+        let (name, Some(running)) = (&interface.name, interface.xdp) else { return Ok(()) };
+        if self.live_link(interface).is_none() {
+            bail!(
+                "{name} already runs {}, and limiter never replaces another program\n  \
+                 try: stop whatever attached it; `limiter detach --pin-dir D` removes a limiter",
+                describe(running.program_id)
+            );
+        }
+        ensure!(
+            wanted == XdpMode::Auto || wanted == running.mode,
+            "the filter on {name} runs in {} mode, which cannot change without a gap\n  \
+             try: limiter detach, then start again",
+            running.mode
+        );
+        Ok(())
+    }
+
+    /// Removes the link of an interface that is gone or renamed.
+    pub fn detach(&self, interface: &crate::policy::name::InterfaceName) -> Result<()> {
+        let path = self.link(interface);
+        if path.exists() { remove(&path) } else { Ok(()) }
+    }
+
+    /// Swaps the program in atomically if a link is there, which also spares the port a reset.
+    pub fn attach(
+        &self,
+        program: &mut Program,
+        interface: &Interface,
+        wanted: XdpMode,
+    ) -> Result<Attached> {
+        self.check(interface, wanted)?;
+        let name = &interface.name;
+        let xdp = program.xdp_mut()?;
+        let program_id = xdp.info()?.id();
+        if let (Some(link), Some(running)) = (self.live_link(interface), interface.xdp) {
+            let id = xdp.attach_to_link(link.try_into()?)?;
+            // The pin keeps the link; this descriptor of it can go.
+            drop(xdp.take_link(id)?);
+            return Ok(Attached { program_id, ..running });
+        }
+        self.detach(name)?;
+        let mut attach = |mode, flag| {
+            let id = xdp.attach_to_if_index(interface.index, flag)?;
+            FdLink::try_from(xdp.take_link(id)?)?.pin(self.link(name))?;
+            anyhow::Ok(Attached { mode, program_id })
+        };
+        if wanted != XdpMode::Generic {
+            let reason = match attach(XdpMode::Native, programs::XdpMode::Driver) {
+                Ok(attached) => return Ok(attached),
+                Err(error) => driver::why_not_native(interface, &error),
+            };
+            if wanted == XdpMode::Native {
+                bail!(
+                    "cannot attach to {name} in native mode: {reason}\n  or: --xdp-mode generic (slower)"
+                );
+            }
+            tracing::warn!("{name} is filtered in generic mode, which is slower: {reason}");
+        }
+        attach(XdpMode::Generic, programs::XdpMode::Skb)
+            .with_context(|| format!("cannot attach to {name}"))
+    }
+}
+
+/// Reading another program's name takes `CAP_SYS_ADMIN`; the id is always known.
+pub fn describe(id: u32) -> String {
+    let program = loaded_programs().flatten().find(|program| program.id() == id);
+    match program.as_ref().and_then(|program| program.name_as_str()) {
+        Some(name) => format!("the XDP program `{name}` (id {id})"),
+        None => format!("the XDP program with id {id} (see: bpftool prog show id {id})"),
+    }
+}
+
+/// Detaches at once. Unpinning alone would do it some time later, and aya has no call for this.
+pub(super) fn remove(path: &Path) -> Result<()> {
+    const BPF_OBJ_GET: libc::c_int = 7;
+    const BPF_LINK_DETACH: libc::c_int = 34;
+    let name = CString::new(path.as_os_str().as_bytes())?;
+    let get = [name.as_ptr() as u64, 0];
+    // SAFETY: the attribute is a path, which outlives the call, and zeroed flags.
+    let fd = unsafe { libc::syscall(libc::SYS_bpf, BPF_OBJ_GET, &get, size_of_val(&get)) };
+    if fd < 0 {
+        return Err(
+            anyhow!(io::Error::last_os_error()).context(format!("cannot open {}", path.display()))
+        );
+    }
+    // SAFETY: the kernel has just given us this descriptor.
+    let link = unsafe { OwnedFd::from_raw_fd(fd as i32) };
+    let detach = link.as_raw_fd();
+    // SAFETY: the attribute is one descriptor. If the call fails, unpinning still detaches.
+    unsafe { libc::syscall(libc::SYS_bpf, BPF_LINK_DETACH, &detach, size_of_val(&detach)) };
+    fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))
+}

@@ -1,0 +1,116 @@
+//! The maps that all interfaces share, for reading while packets use them.
+
+use super::mapped::{Mapped, Plain};
+use crate::{
+    clock::{kernel_time, since_boot},
+    compile::Sizes,
+};
+use anyhow::Result;
+use aya::maps::{Map, MapData, MapInfo, MapType, PerCpuArray};
+use limiter_common::{
+    cpu::Cpu,
+    known::{self, KnownSet},
+    policy::{Policy, SEATS},
+    table::{self, Set},
+    tables::Control,
+    time::SECOND,
+    total::Total,
+};
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+
+pub const BPF_F_MMAPABLE: u32 = 1 << 10;
+pub const BPF_F_INNER_MAP: u32 = 1 << 12;
+
+/// What a pinned map must look like. aya would reopen one of any shape.
+pub struct Expected {
+    pub name: &'static str,
+    kind: MapType,
+    value_size: usize,
+    entries: u32,
+}
+
+impl Expected {
+    pub const fn of<T>(name: &'static str, kind: MapType, entries: u32) -> Self {
+        Self { name, kind, value_size: size_of::<T>(), entries }
+    }
+
+    pub fn is_pinned_at(&self, path: &Path) -> bool {
+        MapInfo::from_pin(path).is_ok_and(|info| {
+            info.map_type().is_ok_and(|kind| kind == self.kind)
+                && (info.value_size() as usize, info.max_entries())
+                    == (self.value_size, self.entries)
+        })
+    }
+}
+
+pub fn shared(sizes: Sizes) -> Vec<Expected> {
+    vec![
+        Expected::of::<Control>("CONTROL", MapType::Array, 1),
+        Expected::of::<Policy>("POLICIES", MapType::Array, 2),
+        Expected::of::<u32>("BULK", MapType::ArrayOfMaps, 3),
+        Expected::of::<Set>("BUCKETS", MapType::Array, sizes.bucket_sets),
+        Expected::of::<KnownSet>("KNOWN", MapType::Array, sizes.known_sets),
+        Expected::of::<Total>("TOTALS", MapType::Array, SEATS as u32),
+        Expected::of::<Cpu>("CPUS", MapType::PerCpuArray, 1),
+        Expected::of::<()>("AYA_LOGS", MapType::RingBuf, 1 << 17),
+    ]
+}
+
+pub struct Maps {
+    control: Mapped<Control>,
+    buckets: Mapped<Set>,
+    known: Mapped<KnownSet>,
+    totals: Mapped<Total>,
+    cpus: PerCpuArray<MapData, Plain<Cpu>>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Usage {
+    pub buckets: u64,
+    pub bucket_capacity: u64,
+    pub evictions: u64,
+    pub known_sources: u64,
+    pub known_capacity: u64,
+}
+
+impl Maps {
+    pub(super) fn open(folder: &Path) -> Result<Self> {
+        Ok(Self {
+            control: Mapped::from_pin(&folder.join("CONTROL"))?,
+            buckets: Mapped::from_pin(&folder.join("BUCKETS"))?,
+            known: Mapped::from_pin(&folder.join("KNOWN"))?,
+            totals: Mapped::from_pin(&folder.join("TOTALS"))?,
+            cpus: Map::PerCpuArray(MapData::from_pin(folder.join("CPUS"))?).try_into()?,
+        })
+    }
+
+    pub fn control(&self) -> &Control {
+        &self.control[0]
+    }
+
+    /// The program's clock.
+    pub fn nanoseconds(&self) -> u64 {
+        match self.control().clock.get() {
+            0 => since_boot().as_nanos() as u64,
+            supplied => supplied,
+        }
+    }
+
+    pub(super) fn clear_total(&self, seat: u32) {
+        let total = &self.totals[seat as usize];
+        total.buckets.iter().chain([&total.shortage]).for_each(|word| word.set(0));
+    }
+
+    /// Reads both tables whole, which takes a few milliseconds at the default size.
+    pub fn usage(&self) -> Result<Usage> {
+        let now = kernel_time(std::time::Duration::from_nanos(self.nanoseconds()));
+        Ok(Usage {
+            buckets: table::occupied(&self.buckets, now) as u64,
+            bucket_capacity: (self.buckets.len() * table::WAYS) as u64,
+            evictions: self.cpus.get(&0, 0)?.iter().map(|cpu| cpu.0.evictions).sum(),
+            known_sources: known::count(&self.known, now / SECOND) as u64,
+            known_capacity: (self.known.len() * known::WAYS) as u64,
+        })
+    }
+}

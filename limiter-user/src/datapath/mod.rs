@@ -1,0 +1,201 @@
+//! The only code that knows aya: it loads and pins the program, and pushes policies to it.
+
+mod counters;
+mod link;
+mod mapped;
+mod maps;
+mod pins;
+
+pub use counters::CounterMap;
+pub use link::Attached;
+pub use maps::{Maps, Usage};
+pub use pins::Pins;
+
+use crate::{
+    compile::{Sizes, ranges::Table},
+    policy::name::InterfaceName,
+};
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Array, ArrayOfMaps, Map, MapData},
+    programs::Xdp,
+};
+use aya_log::EbpfLogger;
+use limiter_common::{
+    policy::{Policy, SEATS},
+    ranges::Cell,
+};
+use mapped::Mapped;
+use maps::{BPF_F_INNER_MAP, BPF_F_MMAPABLE};
+use std::{path::Path, sync::Arc};
+
+const OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/filter"));
+
+/// Where the program takes its time from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TimeSource {
+    Kernel,
+    /// `Control::clock`, for tests.
+    Supplied,
+}
+
+pub struct Datapath {
+    pins: Pins,
+    loader: Loader,
+    maps: Arc<Maps>,
+    policies: Mapped<Policy>,
+    bulk: ArrayOfMaps<MapData, Array<MapData, Cell>>,
+    empty_bulk: Array<MapData, Cell>,
+    logger: EbpfLogger<&'static dyn log::Log>,
+}
+
+/// The program, loaded for one interface.
+pub struct Program {
+    ebpf: Ebpf,
+    pub counters: Arc<CounterMap>,
+}
+
+impl Program {
+    pub fn xdp(&self) -> Result<&Xdp> {
+        Ok(self.ebpf.program("limiter").context("the program is missing")?.try_into()?)
+    }
+
+    fn xdp_mut(&mut self) -> Result<&mut Xdp> {
+        Ok(self.ebpf.program_mut("limiter").context("the program is missing")?.try_into()?)
+    }
+}
+
+struct Loader {
+    folder: std::path::PathBuf,
+    sizes: Sizes,
+    time: TimeSource,
+}
+
+impl Loader {
+    /// Opens the pinned maps, and creates those that are missing.
+    fn load(&self, counters: Option<&Path>, has_ethernet: bool) -> Result<Ebpf> {
+        let (supplied, ethernet) =
+            (u8::from(self.time == TimeSource::Supplied), u8::from(has_ethernet));
+        let mut loader = EbpfLoader::new();
+        loader
+            .btf(None)
+            .map_max_entries("BUCKETS", self.sizes.bucket_sets)
+            .map_max_entries("KNOWN", self.sizes.known_sets)
+            .override_global("SUPPLIED_CLOCK", &supplied, true)
+            .override_global("HAS_ETHERNET", &ethernet, true);
+        for map in maps::shared(self.sizes) {
+            loader.map_pin_path(map.name, self.folder.join(map.name));
+        }
+        if let Some(path) = counters {
+            loader.map_pin_path("COUNTERS", path);
+        }
+        loader.load(OBJECT).context("cannot create the BPF maps")
+    }
+}
+
+fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
+    ebpf.take_map(name).with_context(|| format!("the map {name} is missing"))
+}
+
+impl Datapath {
+    /// Takes over the pinned maps if they fit, or else makes new ones beside them.
+    pub fn open(pins: Pins, sizes: Sizes, time: TimeSource) -> Result<Self> {
+        let loader = Loader { folder: pins.choose_maps(sizes)?, sizes, time };
+        let mut ebpf = loader.load(None, true)?;
+        let mut datapath = Self {
+            maps: Arc::new(Maps::open(&loader.folder)?),
+            policies: Mapped::from_pin(&loader.folder.join("POLICIES"))?,
+            bulk: take_map(&mut ebpf, "BULK")?.try_into()?,
+            empty_bulk: Array::create(1, BPF_F_MMAPABLE | BPF_F_INNER_MAP)?,
+            logger: EbpfLogger::init(&mut ebpf)?,
+            pins,
+            loader,
+        };
+        // The last daemon may have died just after a commit.
+        datapath.wait_for_packets()?;
+        Ok(datapath)
+    }
+
+    pub fn maps(&self) -> &Arc<Maps> {
+        &self.maps
+    }
+
+    pub fn pins(&self) -> &Pins {
+        &self.pins
+    }
+
+    pub fn load_program(&self, interface: &InterfaceName, has_ethernet: bool) -> Result<Program> {
+        let counters = pins::counters(&self.loader.folder, interface);
+        let ebpf = self.loader.load(Some(&counters), has_ethernet)?;
+        let mut program = Program { ebpf, counters: Arc::new(CounterMap::from_pin(&counters)?) };
+        program.xdp_mut()?.load().context("the kernel refused the XDP program")?;
+        Ok(program)
+    }
+
+    fn generation(&self) -> usize {
+        self.maps.control().generation.get() as usize % 2
+    }
+
+    /// The policy that packets read. All zeroes, which passes everything, before the first commit.
+    pub fn policy(&self) -> &Policy {
+        &self.policies[self.generation()]
+    }
+
+    /// Puts the next generation in place, unseen by packets. Without `bulk` it keeps the old table.
+    pub fn stage(&mut self, mut policy: Box<Policy>, bulk: Option<Table>) -> Result<Staged<'_>> {
+        if let Some(table) = bulk {
+            policy.bulk = table.shape;
+            policy.bulk_slot = 1 - self.policy().bulk_slot % 2;
+            let len = table.cells.len().max(1) as u32;
+            let map = Array::create(len, BPF_F_MMAPABLE | BPF_F_INNER_MAP)
+                .context("cannot get kernel memory for the lists")?;
+            Mapped::new(aya::maps::IterableMap::map(&map))?.write(0, &table.cells);
+            self.bulk.set(policy.bulk_slot, &map, 0)?;
+        }
+        let is_new =
+            |&seat: &usize| policy.names[seat][0] != 0 && self.policy().names[seat][0] == 0;
+        let new_seats: Vec<_> = (0..SEATS).filter(is_new).map(|seat| seat as u32).collect();
+        if !new_seats.is_empty() {
+            for path in pins::all_counters(&self.loader.folder)? {
+                CounterMap::from_pin(&path)?.clear(&new_seats)?;
+            }
+            new_seats.iter().for_each(|&seat| self.maps.clear_total(seat));
+        }
+        let spare = 1 - self.generation();
+        self.policies.write(spare, std::slice::from_ref(&*policy));
+        Ok(Staged(self))
+    }
+
+    /// The kernel returns from writing a map of maps only after every running program has ended.
+    fn wait_for_packets(&mut self) -> Result<()> {
+        Ok(self.bulk.set(2, &self.empty_bulk, 0)?)
+    }
+
+    /// Removes the pins that `interfaces` do not use. Call it once they run the new program.
+    pub fn prune(&self, interfaces: &[InterfaceName]) -> Result<()> {
+        self.pins.prune(&self.loader.folder, interfaces)
+    }
+
+    pub fn forward_kernel_log(&mut self) {
+        self.logger.flush();
+    }
+}
+
+/// A generation that is ready. Dropping it changes nothing for packets.
+#[must_use]
+pub struct Staged<'a>(&'a mut Datapath);
+
+impl Staged<'_> {
+    /// Switches every interface with one write, so no packet sees half a change.
+    pub fn commit(self) -> Result<()> {
+        let datapath = self.0;
+        let old_slot = datapath.policy().bulk_slot;
+        datapath.maps.control().generation.set(1 - datapath.generation() as u64);
+        datapath.wait_for_packets()?;
+        if old_slot != datapath.policy().bulk_slot {
+            datapath.bulk.set(old_slot, &datapath.empty_bulk, 0)?;
+        }
+        Ok(())
+    }
+}

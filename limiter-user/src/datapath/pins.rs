@@ -1,0 +1,130 @@
+//! The pin folder, which keeps the filter alive between daemons.
+//!
+//! It holds `link-INTERFACE` for each attachment, and `maps-VERSION-N/` with the maps. A second
+//! maps folder exists only while one layout or size replaces another.
+
+use super::{CounterMap, link, maps};
+use crate::{compile::Sizes, host::lock, policy::name::InterfaceName};
+use anyhow::{Context, Result, ensure};
+use limiter_common::LAYOUT_VERSION;
+use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+/// Holding this value keeps other daemons out of the folder.
+pub struct Pins {
+    folder: PathBuf,
+    _lock: File,
+}
+
+impl Pins {
+    pub fn check_file_system(folder: &Path) -> Result<()> {
+        let folder = std::path::absolute(folder)?;
+        let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
+        let mount = match folder.starts_with("/sys/fs/bpf") {
+            true => "mount -t bpf bpf /sys/fs/bpf".to_owned(),
+            false => format!("mkdir -p {0} && mount -t bpf bpf {0}", folder.display()),
+        };
+        ensure!(
+            statfs(existing)?.filesystem_type() == BPF_FS_MAGIC,
+            "the pin folder {} is not on a BPF file system\n  try: {mount}",
+            folder.display()
+        );
+        Ok(())
+    }
+
+    pub fn lock(folder: &Path) -> Result<Self> {
+        Self::check_file_system(folder)?;
+        Ok(Self { folder: folder.to_owned(), _lock: lock::folder(folder, "pin folder")? })
+    }
+
+    pub(super) fn link(&self, interface: &InterfaceName) -> PathBuf {
+        self.folder.join(file_name("link-", interface))
+    }
+
+    pub fn has_links(&self) -> bool {
+        children(&self.folder, "link-").is_ok_and(|links| !links.is_empty())
+    }
+
+    /// The newest maps folder if it fits this program, or else a new one.
+    pub(super) fn choose_maps(&self, sizes: Sizes) -> Result<PathBuf> {
+        let prefix = format!("maps-{LAYOUT_VERSION}-");
+        let number = |path: &PathBuf| path.to_str()?.rsplit('-').next()?.parse::<u32>().ok();
+        let newest = children(&self.folder, &prefix)?.iter().filter_map(number).max().unwrap_or(0);
+        let numbered = |number: u32| self.folder.join(format!("{prefix}{number}"));
+        let mut folder = numbered(newest);
+        if folder.exists() && !fits(&folder, sizes)? {
+            tracing::info!("the pinned maps have another size or layout; replacing them");
+            folder = numbered(newest.wrapping_add(1));
+        }
+        fs::create_dir_all(&folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+        Ok(folder)
+    }
+
+    pub(super) fn prune(&self, maps: &Path, interfaces: &[InterfaceName]) -> Result<()> {
+        self.detach_all_but(interfaces)?;
+        for path in all_counters(maps)? {
+            if !interfaces.iter().any(|interface| counters(maps, interface) == path) {
+                fs::remove_file(path)?;
+            }
+        }
+        let mut others = children(&self.folder, "maps-")?.into_iter().filter(|path| path != maps);
+        Ok(others.try_for_each(fs::remove_dir_all)?)
+    }
+
+    /// Gives the number of attachments that it removed.
+    pub fn detach_all_but(&self, interfaces: &[InterfaceName]) -> Result<usize> {
+        let mut links = children(&self.folder, "link-")?;
+        links.retain(|path| !interfaces.iter().any(|interface| self.link(interface) == *path));
+        links.iter().try_for_each(|path| link::remove(path))?;
+        Ok(links.len())
+    }
+
+    /// Takes the filter off every interface. Pins that are not ours stay.
+    pub fn remove_all(&self) -> Result<usize> {
+        let detached = self.detach_all_but(&[])?;
+        children(&self.folder, "maps-")?.into_iter().try_for_each(fs::remove_dir_all)?;
+        // It stays if it is a mount point or holds something else.
+        fs::remove_dir(&self.folder).ok();
+        Ok(detached)
+    }
+}
+
+/// A missing map is no obstacle: the last daemon was killed while it made them.
+fn fits(folder: &Path, sizes: Sizes) -> Result<bool> {
+    let shared_fit = maps::shared(sizes).iter().all(|map| {
+        let path = folder.join(map.name);
+        !path.exists() || map.is_pinned_at(&path)
+    });
+    Ok(shared_fit
+        && all_counters(folder)?.iter().all(|path| CounterMap::EXPECTED.is_pinned_at(path)))
+}
+
+pub(super) fn counters(maps: &Path, interface: &InterfaceName) -> PathBuf {
+    maps.join(file_name("COUNTERS-", interface))
+}
+
+pub(super) fn all_counters(maps: &Path) -> Result<Vec<PathBuf>> {
+    children(maps, "COUNTERS-")
+}
+
+/// The BPF file system forbids dots, and interface names cannot hold colons.
+fn file_name(prefix: &str, interface: &InterfaceName) -> String {
+    format!("{prefix}{}", interface.replace('.', ":"))
+}
+
+fn children(folder: &Path, prefix: &str) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in
+        fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?
+    {
+        let entry = entry?;
+        if entry.file_name().to_string_lossy().starts_with(prefix) {
+            paths.push(entry.path());
+        }
+    }
+    Ok(paths)
+}

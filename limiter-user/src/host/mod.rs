@@ -1,0 +1,7 @@
+//! Facts about the machine that the limiter runs on.
+
+pub mod driver;
+pub mod interface;
+pub mod lock;
+mod netlink;
+pub mod system;

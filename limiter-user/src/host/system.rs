@@ -1,0 +1,31 @@
+//! Privileges and kernel settings.
+
+use anyhow::{Context, Result, ensure};
+use std::fs;
+
+pub fn check_privileges() -> Result<()> {
+    const SYS_ADMIN: u32 = 21;
+    let status =
+        fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
+    let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:")).unwrap_or_default();
+    let mask = u64::from_str_radix(mask.trim(), 16)?;
+    let has = |bit: u32| mask >> bit & 1 == 1;
+    let needed = [
+        ("CAP_BPF", has(39) || has(SYS_ADMIN)),
+        ("CAP_NET_ADMIN", has(12)),
+        ("CAP_PERFMON", has(38) || has(SYS_ADMIN)),
+    ];
+    let missing: Vec<_> = needed.iter().filter(|(_, held)| !held).map(|(name, _)| *name).collect();
+    ensure!(
+        missing.is_empty(),
+        "missing privileges: this needs root, or {}\n  try: the same command with sudo",
+        missing.join(", ")
+    );
+    Ok(())
+}
+
+pub fn forwards_packets() -> bool {
+    ["/proc/sys/net/ipv4/ip_forward", "/proc/sys/net/ipv6/conf/all/forwarding"]
+        .iter()
+        .any(|path| fs::read_to_string(path).is_ok_and(|value| value.trim() != "0"))
+}

@@ -1,0 +1,15 @@
+//! The `limiter` daemon and CLI.
+//!
+//! Internal: this is a library only so that tests and the benchmark can reach its parts. The
+//! stable interfaces are the commands, the configuration, the HTTP API and the metrics.
+
+pub mod api;
+pub mod cli;
+pub mod clock;
+pub mod compile;
+pub mod daemon;
+pub mod datapath;
+pub mod host;
+pub mod policy;
+pub mod store;
+pub mod text;

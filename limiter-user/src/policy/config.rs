@@ -1,0 +1,123 @@
+//! The configuration as a whole.
+
+use super::{
+    name::{InterfaceName, Name},
+    network::Network,
+    rule::{Mode, Rule},
+};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use std::{net::SocketAddr, path::PathBuf};
+
+pub const DEFAULT_PATH: &str = "/etc/limiter/limiter.toml";
+pub const DEFAULT_SOCKET: &str = "/run/limiter/limiter.sock";
+pub const BUILTIN_POLICY: &str = include_str!("builtin.toml");
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
+pub struct Config {
+    pub interfaces: Vec<InterfaceName>,
+    pub mode: Mode,
+    pub allow: Vec<Network>,
+    pub deny: Vec<Network>,
+    pub max_sources: u32,
+    pub xdp_mode: XdpMode,
+    pub state_dir: PathBuf,
+    pub pin_dir: PathBuf,
+    pub metrics: SocketAddr,
+    pub socket: PathBuf,
+    pub socket_group: Option<String>,
+    pub source_prefix: Prefixes,
+    pub subnet_prefix: Prefixes,
+    #[serde(rename = "rule")]
+    pub rules: Vec<Rule>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            interfaces: Vec::new(),
+            mode: Mode::Enforce,
+            allow: Vec::new(),
+            deny: Vec::new(),
+            max_sources: 1_000_000,
+            xdp_mode: XdpMode::Auto,
+            state_dir: "/var/lib/limiter".into(),
+            pin_dir: "/sys/fs/bpf/limiter".into(),
+            metrics: ([127, 0, 0, 1], 9480).into(),
+            socket: DEFAULT_SOCKET.into(),
+            socket_group: None,
+            source_prefix: Prefixes::of(Prefixes::SOURCE),
+            subnet_prefix: Prefixes::of(Prefixes::SUBNET),
+            rules: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    pub fn or_builtin_rules(mut self) -> Result<Self> {
+        if self.rules.is_empty() {
+            self.rules = toml::from_str::<Self>(BUILTIN_POLICY)?.rules;
+        }
+        Ok(self)
+    }
+
+    /// The prefix lengths of one source, for IPv4 and IPv6.
+    pub fn source_lengths(&self) -> [u8; 2] {
+        self.source_prefix.or(Prefixes::SOURCE)
+    }
+
+    pub fn subnet_lengths(&self) -> [u8; 2] {
+        self.subnet_prefix.or(Prefixes::SUBNET)
+    }
+
+    pub fn rule(&self, name: &Name) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.name == *name)
+    }
+
+    /// The keys whose change takes a restart, among those in which `other` differs.
+    pub fn fixed_keys_changed_in(&self, other: &Self) -> Vec<&'static str> {
+        let keys = [
+            ("max-sources", self.max_sources != other.max_sources),
+            ("xdp-mode", self.xdp_mode != other.xdp_mode),
+            ("state-dir", self.state_dir != other.state_dir),
+            ("pin-dir", self.pin_dir != other.pin_dir),
+            ("metrics", self.metrics != other.metrics),
+            ("socket", self.socket != other.socket),
+            ("socket-group", self.socket_group != other.socket_group),
+        ];
+        keys.into_iter().filter_map(|(key, changed)| changed.then_some(key)).collect()
+    }
+}
+
+/// A prefix length for each family. Either may be left out.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "lengths such as { v4 = 32, v6 = 64 }")]
+pub struct Prefixes {
+    v4: Option<u8>,
+    v6: Option<u8>,
+}
+
+impl Prefixes {
+    const SOURCE: [u8; 2] = [32, 64];
+    const SUBNET: [u8; 2] = [24, 48];
+
+    fn of([v4, v6]: [u8; 2]) -> Self {
+        Self { v4: Some(v4), v6: Some(v6) }
+    }
+
+    fn or(self, [v4, v6]: [u8; 2]) -> [u8; 2] {
+        [self.v4.unwrap_or(v4), self.v6.unwrap_or(v6)]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum XdpMode {
+    Auto,
+    Native,
+    Generic,
+}
+serde_plain::derive_display_from_serialize!(XdpMode);

@@ -1,0 +1,32 @@
+//! An entry of the allowlist or the denylist.
+
+use super::{name::Note, network::Network};
+use crate::clock::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum List {
+    Allow,
+    Deny,
+}
+serde_plain::derive_display_from_serialize!(List);
+
+/// Where a value in force comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    Builtin,
+    Config,
+    Flag,
+    Command,
+}
+serde_plain::derive_display_from_serialize!(Origin);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub network: Network,
+    pub origin: Origin,
+    pub expires: Option<Timestamp>,
+    pub note: Option<Note>,
+}

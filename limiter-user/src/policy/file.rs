@@ -1,0 +1,112 @@
+//! Reads a configuration file, and says where it is wrong.
+
+use super::{
+    config::Config,
+    validate::{Step, validate},
+};
+use crate::text::nearest;
+use anyhow::{Context, Result, anyhow, ensure};
+use std::{fs::File, io::Read, path::Path};
+use toml::de::{DeTable, DeValue};
+
+const MAX_BYTES: u64 = 16 << 20;
+
+pub fn read(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_BYTES,
+        "{} is larger than 16 MiB, the limit for a configuration",
+        path.display()
+    );
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+pub fn load(path: &Path) -> Result<Config> {
+    parse(&read(path)?, path)
+}
+
+pub fn parse(text: &str, path: &Path) -> Result<Config> {
+    let at = |offset: usize, cause: String| {
+        let before = text.get(..offset).unwrap_or_default();
+        let number = before.matches('\n').count() + 1;
+        let line = text.lines().nth(number - 1).unwrap_or_default().trim();
+        let hint = if line.contains(['“', '”']) { "; use plain \" quotes" } else { "" };
+        anyhow!("{}:{number}: {cause}{hint}\n  {line:.120}", path.display())
+    };
+    let config: Config = toml::from_str(text)
+        .map_err(|error| at(error.span().map_or(0, |span| span.start), explain(error.message())))?;
+    validate(&config).map_err(|fault| at(locate(text, &fault.path).unwrap_or(0), fault.cause))?;
+    Ok(config)
+}
+
+/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
+fn explain(message: &str) -> String {
+    let what = match message.split(" `").next() {
+        Some("unknown field") => "key",
+        Some("unknown variant") => "value",
+        _ => return message.to_owned(),
+    };
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let written = quoted.next().unwrap_or_default();
+    let valid: Vec<_> = quoted.collect();
+    let nearest = nearest(written, valid.iter().copied()).unwrap_or_default();
+    format!(
+        "unknown {what} `{written}`; did you mean `{nearest}`? (valid here: {})",
+        valid.join(", ")
+    )
+}
+
+/// The offset of the value at `path`, or of the nearest one around it that the file spells out.
+fn locate(text: &str, path: &[Step]) -> Option<usize> {
+    let root = DeValue::Table(DeTable::parse(text).ok()?.into_inner());
+    let (mut value, mut offset) = (&root, 0);
+    for step in path {
+        let inner = match *step {
+            Step::Key(key) => value.get(key),
+            Step::Index(index) => value.get(index),
+        };
+        let Some(inner) = inner else { break };
+        (value, offset) = (inner.get_ref(), inner.span().start);
+    }
+    Some(offset)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::config::BUILTIN_POLICY;
+
+    fn error(text: &str) -> String {
+        parse(text, Path::new("a.toml")).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn errors_give_file_line_and_cause() {
+        let rule = "[[rule]]\nname = 'dns'\n";
+        for (rest, expected) in [
+            (
+                "per_source = { rate = '1/s' }",
+                "a.toml:3: unknown key `per_source`; did you mean `per-source`?",
+            ),
+            ("mode = 'obsrve'", "a.toml:3: unknown value `obsrve`; did you mean `observe`?"),
+            ("\ntotal = { rate = 'fast' }", "a.toml:4: `fast` is not a packet rate"),
+            ("total = { burst = 5 }", "a.toml:3: `burst` needs a `rate`"),
+            ("protocol = 'icmp'\nports = [53]", "a.toml:4: this rule's protocol has no ports"),
+            ("ports = []", "a.toml:3: an empty `ports`"),
+            ("ports = [70000]", "a.toml:3: `70000` is not a port"),
+            ("[[rule]]\nname = 'dns'", "a.toml:4: another rule is already named `dns`"),
+        ] {
+            let error = error(&format!("{rule}{rest}"));
+            assert!(error.starts_with(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_printed_configuration_reads_back_the_same() {
+        let config = parse(BUILTIN_POLICY, Path::new("builtin")).unwrap();
+        assert_eq!(parse(&toml::to_string(&config).unwrap(), Path::new("shown")).unwrap(), config);
+    }
+}

@@ -1,0 +1,13 @@
+//! What the operator wants. Nothing here touches the kernel.
+
+pub mod config;
+pub mod entry;
+pub mod file;
+pub mod matcher;
+pub mod name;
+pub mod network;
+pub mod network_set;
+pub mod overrides;
+pub mod rule;
+pub mod units;
+pub mod validate;

@@ -1,0 +1,62 @@
+//! Names that are safe in labels, logs and paths.
+
+use anyhow::{Error, Result, ensure};
+use limiter_common::policy::MAX_NAME_LEN;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+use std::{fmt, ops::Deref, str::FromStr};
+
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $is_valid:expr, $expected:literal) => {
+        $(#[$doc])*
+        #[derive(
+            Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr,
+        )]
+        pub struct $name(String);
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                ensure!($is_valid(text), "`{text:.80}` is not {}", $expected);
+                Ok(Self(text.to_owned()))
+            }
+        }
+
+        impl Deref for $name {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+checked_text!(
+    /// The name of a rule, or of anything else that the configuration defines.
+    Name,
+    |text: &str| text.len() <= MAX_NAME_LEN
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)),
+    "a name: use up to 64 letters, digits, `-`, `_` and `.`, starting with a letter or digit"
+);
+
+checked_text!(
+    InterfaceName,
+    |text: &str| (1..libc::IFNAMSIZ).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_graphic() && !"/:\"\\".contains(c)),
+    "an interface name: those have up to 15 characters, and no spaces, quotes, `/` or `:`"
+);
+
+checked_text!(
+    /// Free text. It is escaped wherever it is shown.
+    Note,
+    |text: &str| text.len() <= 500,
+    "a note of at most 500 bytes"
+);

@@ -1,0 +1,136 @@
+//! The checks that span several values: faults that refuse a configuration, and warnings.
+
+use super::{config::Config, rule::Rule};
+use limiter_common::{
+    packet::{UDP, kind},
+    policy::MAX_RULES,
+};
+
+const MAX_DESTINATIONS: usize = 1000;
+
+/// A step from the top of the file to a value.
+#[derive(Clone, Copy)]
+pub enum Step {
+    Key(&'static str),
+    Index(usize),
+}
+
+pub struct Fault {
+    pub path: Vec<Step>,
+    pub cause: String,
+}
+
+fn require(holds: bool, key: &'static str, cause: impl ToString) -> Result<(), Fault> {
+    if holds { Ok(()) } else { Err(Fault { path: vec![Step::Key(key)], cause: cause.to_string() }) }
+}
+
+/// Checks each table of the array `key`, and that no two have the same name.
+fn each<T>(
+    key: &'static str,
+    tables: &[T],
+    name: impl Fn(&T) -> &str,
+    check: impl Fn(&T) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    require(
+        tables.len() <= MAX_RULES,
+        key,
+        format_args!("there can be at most {MAX_RULES} {key}s"),
+    )?;
+    tables.iter().enumerate().try_for_each(|(index, table)| {
+        let is_new = tables[..index].iter().all(|earlier| name(earlier) != name(table));
+        require(is_new, "name", format_args!("another {key} is already named `{}`", name(table)))
+            .and_then(|()| check(table))
+            .map_err(|fault| Fault {
+                path: [vec![Step::Key(key), Step::Index(index)], fault.path].concat(),
+                ..fault
+            })
+    })
+}
+
+pub fn validate(config: &Config) -> Result<(), Fault> {
+    let (source, subnet) = (config.source_lengths(), config.subnet_lengths());
+    for (key, [v4, v6]) in [("source-prefix", source), ("subnet-prefix", subnet)] {
+        let fits = (1..=32).contains(&v4) && (1..=128).contains(&v6);
+        require(fits, key, "prefix lengths run from 1 to 32 for v4, and to 128 for v6")?;
+    }
+    let uses_subnets = config.rules.iter().any(|rule| rule.per_subnet.is_some());
+    require(
+        !uses_subnets || subnet[0] <= source[0] && subnet[1] <= source[1],
+        "source-prefix",
+        "a source cannot be larger than its subnet; shorten `subnet-prefix`",
+    )?;
+    require(
+        (1..=50_000_000).contains(&config.max_sources),
+        "max-sources",
+        "`max-sources` runs from 1 to 50_000_000",
+    )?;
+    let destinations: usize = config.rules.iter().flat_map(|rule| &rule.to).map(Vec::len).sum();
+    require(
+        destinations <= MAX_DESTINATIONS,
+        "rule",
+        format_args!("all rules together can have at most {MAX_DESTINATIONS} networks in `to`"),
+    )?;
+    each("rule", &config.rules, |rule| &rule.name, validate_rule)
+}
+
+pub fn validate_rule(rule: &Rule) -> Result<(), Fault> {
+    let lengths = [
+        ("ports", rule.ports.as_ref().map(Vec::len)),
+        ("source-ports", rule.source_ports.as_ref().map(Vec::len)),
+        ("to", rule.to.as_ref().map(Vec::len)),
+    ];
+    for (key, len) in lengths {
+        let cause =
+            format_args!("an empty `{key}` could mean all or none; leave it out to match all");
+        require(len != Some(0), key, cause)?;
+    }
+    for (key, len) in &lengths[..2] {
+        require(
+            len.is_none() || rule.protocol.has_ports(),
+            key,
+            "this rule's protocol has no ports",
+        )?;
+    }
+    for (kind, budget) in rule.budgets() {
+        budget.validate().or_else(|cause| require(false, kind.key(), cause))?;
+    }
+    Ok(())
+}
+
+/// What is allowed but probably not meant, each with its consequence.
+pub fn warnings(config: &Config) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let udp_fragment = kind::LATER_FRAGMENT + u32::from(UDP);
+    let covers_fragments = |rule: &Rule| {
+        rule.protocol.covers(udp_fragment) && rule.ports.is_none() && rule.source_ports.is_none()
+    };
+    if !config.rules.iter().any(covers_fragments) {
+        warnings.push(
+            "no rule covers fragments, so a flood of them passes unlimited; \
+             add a rule with protocol = \"fragment\""
+                .to_owned(),
+        );
+    }
+    for (position, rule) in config.rules.iter().enumerate() {
+        let name = &rule.name;
+        if let Some(earlier) = config.rules[..position].iter().find(|earlier| hides(earlier, rule))
+        {
+            warnings.push(format!(
+                "rule `{name}` never matches: `{}` takes its packets first",
+                earlier.name
+            ));
+        }
+    }
+    warnings
+}
+
+fn hides(earlier: &Rule, later: &Rule) -> bool {
+    fn within<T: PartialEq>(wide: &Option<T>, narrow: &Option<T>) -> bool {
+        wide.is_none() || wide == narrow
+    }
+    (0..kind::COUNT as u32)
+        .all(|kind| earlier.protocol.covers(kind) || !later.protocol.covers(kind))
+        && within(&earlier.ports, &later.ports)
+        && within(&earlier.source_ports, &later.source_ports)
+        && within(&earlier.to, &later.to)
+}

@@ -1,0 +1,117 @@
+//! Allowlist and denylist entries.
+
+use super::{Store, Text};
+use crate::{
+    clock::Timestamp,
+    policy::{
+        entry::{Entry, List, Origin},
+        network::Network,
+    },
+};
+use anyhow::Result;
+use rusqlite::{Params, Row};
+use std::ops::Range;
+
+pub type EntryId = i64;
+
+const COLUMNS: &str = "id, list, network, origin, expires, note";
+
+fn read(row: &Row) -> rusqlite::Result<(EntryId, List, Entry)> {
+    let entry = Entry {
+        network: row.get::<_, Text<_>>(2)?.0,
+        origin: row.get::<_, Text<_>>(3)?.0,
+        expires: row.get(4)?,
+        note: row.get::<_, Option<Text<_>>>(5)?.map(|note| note.0),
+    };
+    Ok((row.get(0)?, row.get::<_, Text<_>>(1)?.0, entry))
+}
+
+impl Store {
+    /// Replaces the entry of the same network and origin.
+    pub fn add_entry(&self, list: List, entry: &Entry) -> Result<()> {
+        let Entry { network, origin, expires, note } = entry;
+        let insert = "INSERT OR IGNORE INTO entries (list, network, origin, expires, note) VALUES (?, ?, ?, ?, ?)";
+        let values = (Text(list), Text(network), Text(origin), expires, note.as_ref().map(Text));
+        let mut insert = self.db.prepare_cached(insert)?;
+        let values = rusqlite::params![values.0, values.1, values.2, values.3, values.4];
+        if insert.execute(values)? == 0 {
+            self.remove_entry(list, *network, *origin)?;
+            insert.execute(values)?;
+        }
+        Ok(())
+    }
+
+    /// Says whether there was one.
+    pub fn remove_entry(&self, list: List, network: Network, origin: Origin) -> Result<bool> {
+        self.remove_entries(
+            "network = ? AND list = ? AND origin = ?",
+            (Text(network), Text(list), Text(origin)),
+        )
+    }
+
+    pub fn remove_expired_entries(&self, now: Timestamp) -> Result<bool> {
+        self.remove_entries("expires <= ?", [now])
+    }
+
+    pub fn has_expired_entries(&self, now: Timestamp) -> Result<bool> {
+        Ok(self.db.prepare_cached("SELECT 1 FROM entries WHERE expires <= ?")?.exists([now])?)
+    }
+
+    fn remove_entries(&self, condition: &str, values: impl Params) -> Result<bool> {
+        let mut delete = self
+            .db
+            .prepare_cached(&format!("DELETE FROM entries WHERE {condition} RETURNING id"))?;
+        let mut removed = false;
+        for id in delete.query_map(values, |row| row.get(0))? {
+            self.oldest_changed.set(self.oldest_changed.get().into_iter().chain([id?]).min());
+            removed = true;
+        }
+        Ok(removed)
+    }
+
+    pub fn take_oldest_changed(&self) -> Option<EntryId> {
+        self.oldest_changed.take()
+    }
+
+    /// The id that the next entry will have at least.
+    pub fn next_entry_id(&self) -> Result<EntryId> {
+        Ok(self.db.query_row("SELECT ifnull(max(id), 0) + 1 FROM entries", [], |row| row.get(0))?)
+    }
+
+    pub fn count_entries_from(&self, first: EntryId) -> Result<usize> {
+        Ok(self
+            .db
+            .query_row("SELECT count(*) FROM entries WHERE id >= ?", [first], |row| row.get(0))?)
+    }
+
+    pub fn each_entry(
+        &self,
+        ids: Range<EntryId>,
+        mut visit: impl FnMut(List, Entry),
+    ) -> Result<()> {
+        let mut select = self
+            .db
+            .prepare_cached(&format!("SELECT {COLUMNS} FROM entries WHERE id >= ? AND id < ?"))?;
+        for row in select.query_map([ids.start, ids.end], read)? {
+            let (_, list, entry) = row?;
+            visit(list, entry);
+        }
+        Ok(())
+    }
+
+    /// Up to `limit` entries that are in force, from the id `first` on.
+    pub fn entry_page(
+        &self,
+        list: List,
+        first: EntryId,
+        limit: usize,
+        now: Timestamp,
+    ) -> Result<Vec<(EntryId, Entry)>> {
+        let mut select = self.db.prepare_cached(&format!(
+            "SELECT {COLUMNS} FROM entries
+             WHERE id >= ? AND list = ? AND ifnull(expires > ?, TRUE) ORDER BY id LIMIT ?"
+        ))?;
+        let rows = select.query_map((first, Text(list), now, limit), read)?;
+        Ok(rows.map(|row| row.map(|(id, _, entry)| (id, entry))).collect::<Result<_, _>>()?)
+    }
+}

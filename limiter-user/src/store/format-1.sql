@@ -1,0 +1,13 @@
+-- Times are milliseconds since 1970. Ids only ever grow.
+CREATE TABLE entries (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    list TEXT NOT NULL,
+    network TEXT NOT NULL,
+    origin TEXT NOT NULL,
+    expires INTEGER,
+    note TEXT,
+    UNIQUE (network, list, origin)
+) STRICT;
+CREATE INDEX entries_by_expiry ON entries (expires) WHERE expires IS NOT NULL;
+
+CREATE TABLE documents (name TEXT PRIMARY KEY, json TEXT NOT NULL) STRICT;

@@ -1,0 +1,18 @@
+//! `cargo xtask bench`. Contenders take turns within each round, so that a slow minute of the
+//! machine hits them all alike.
+
+mod packet_cost;
+mod peers;
+mod series;
+
+fn main() {
+    let tables: [(&str, fn()); _] = [("packets", packet_cost::run), ("peers", peers::run)];
+    let wanted: Vec<_> = std::env::args().skip(1).collect();
+    let names = tables.map(|(name, _)| name);
+    assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the tables are {names:?}");
+    for (name, run) in tables {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            run();
+        }
+    }
+}

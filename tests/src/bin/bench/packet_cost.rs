@@ -1,0 +1,145 @@
+//! What a packet costs in the shipped program, under `BPF_PROG_TEST_RUN`.
+
+use crate::series::{Series, heading};
+use aya::programs::Xdp;
+use limiter_tests::{
+    baselines::Baselines,
+    frame::{ACK, Frame},
+    kernel::{Kernel, one_rule},
+    net::Namespace,
+    traffic::on_two_cpus,
+};
+use limiter_user::datapath::TimeSource;
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+const ROUNDS: usize = 11;
+pub const SPOOFED: u32 = u32::MAX;
+pub const PER_SOURCE: &str = "per-source = { rate = '100/s' }";
+/// Long enough for the start of a run not to matter.
+const NANOSECONDS_A_RUN: f64 = 1e8;
+
+/// Five networks of each family.
+fn lists() -> String {
+    let networks = |list: &str, from: u8, to: u8| {
+        let entries: Vec<_> =
+            (from..to).map(|n| format!("'{n}.7.0.0/24', '2001:{n}::/48'")).collect();
+        format!("{list} = [{}]\n", entries.join(", "))
+    };
+    networks("allow", 20, 22) + &networks("deny", 22, 25)
+}
+
+pub fn limiter(rules: &str) -> Kernel {
+    Kernel::with_time(&(lists() + rules), TimeSource::Kernel)
+}
+
+/// A program under one kind of traffic.
+pub struct Case<'a> {
+    pub program: &'a Xdp,
+    pub frame: &'a Frame,
+    pub sources: u32,
+}
+
+impl Case<'_> {
+    /// Warms caches and tables, and gives the packets that fill a run.
+    fn prepare(&self, driver: &mut Baselines) -> u32 {
+        driver.aim(self.program, self.sources);
+        (NANOSECONDS_A_RUN / driver.drive(&self.frame.bytes(), 300_000)) as u32
+    }
+}
+
+/// Nanoseconds a packet for each case, the driver's own included.
+pub fn measure<K: Ord + Copy + Send + Sync>(cases: &[(K, Case)]) -> BTreeMap<K, Series> {
+    let (mut driver, mut results) = (Baselines::default(), BTreeMap::<_, Series>::new());
+    // Socket lookups happen in the caller's namespace.
+    Namespace::default().enter(|| {
+        for (_, case) in cases {
+            driver.aim(case.program, case.sources);
+            driver.drive(&case.frame.bytes(), 2_000_000);
+        }
+        for (key, case) in (0..ROUNDS).flat_map(|_| cases) {
+            let packets = case.prepare(&mut driver);
+            results.entry(*key).or_default().0.push(driver.drive(&case.frame.bytes(), packets));
+        }
+    });
+    results
+}
+
+pub fn run() {
+    let mut baselines = Baselines::default();
+    baselines.deny((20..30).map(|n| (Ipv4Addr::new(n, 7, 0, 0), 24)));
+    let (floor, textbook) = (baselines.program("floor"), baselines.program("textbook"));
+    let plain = limiter(&one_rule(PER_SOURCE));
+    let spent = limiter(&one_rule(&format!("{PER_SOURCE}\ntotal = {{ rate = '10k/s' }}")));
+    let roomy = limiter(&one_rule("per-source = { rate = '1G/s' }"));
+    let roomy_total = limiter(&one_rule("total = { rate = '1G/s' }"));
+    let other_ports =
+        (1..64).map(|port| format!("[[rule]]\nname = 'r{port}'\nports = [{port}]\n{PER_SOURCE}\n"));
+    let many = limiter(&(other_ports.collect::<String>() + &one_rule(PER_SOURCE)));
+    let builtin = limiter("");
+    let (v4, v6) = (&Frame::from("16.0.0.1"), &Frame::from("2001:db8::5"));
+    let ack = &v4.clone().tcp(ACK);
+
+    let traffic = [
+        ("One flooding source", 1, &plain),
+        ("10,000 sources", 10_000, &plain),
+        ("Spoofed, per-source budget only", SPOOFED, &plain),
+        ("Spoofed, total spent", SPOOFED, &spent),
+    ];
+    let others = [
+        ("Passed, per-source budget", &roomy, v4, 1),
+        ("UDP from 10,000 sources, built-in policy", &builtin, v4, 10_000),
+        ("Forged ACKs from one address, built-in policy", &builtin, ack, 1),
+    ];
+    let mut cases = vec![(("", "floor"), Case { program: floor, frame: v4, sources: 1 })];
+    for (name, sources, kernel) in traffic {
+        cases.push(((name, "textbook"), Case { program: textbook, frame: v4, sources }));
+        cases.push(((name, "v4"), Case { program: kernel.xdp(), frame: v4, sources }));
+        cases.push(((name, "v6"), Case { program: kernel.xdp(), frame: v6, sources }));
+    }
+    cases.push((("", "64 rules"), Case { program: many.xdp(), frame: v4, sources: 1 }));
+    for (name, kernel, frame, sources) in others {
+        cases.push(((name, "v4"), Case { program: kernel.xdp(), frame, sources }));
+    }
+    let gross = measure(&cases);
+    let floor = &gross[&("", "floor")];
+    let net = |name, contender| gross[&(name, contender)].minus(floor);
+
+    heading(
+        &format!("Nanoseconds a packet above the floor, which is {floor} with the driver"),
+        &["Traffic", "Textbook", "limiter", "Times faster", "…floor left in", "IPv6 ÷ IPv4"],
+    );
+    for (name, ..) in traffic {
+        let (theirs, ours) = (net(name, "textbook"), net(name, "v4"));
+        let with_floor = gross[&(name, "textbook")].over(&gross[&(name, "v4")]);
+        println!(
+            "| {name} | {theirs} | {ours} | {} | {with_floor} | {:.2} |",
+            theirs.over(&ours),
+            net(name, "v6").over(&ours)
+        );
+    }
+    heading("Other costs of limiter", &["Case", "Result"]);
+    println!("| 64 rules ÷ one | {:.2} |", net("", "64 rules").over(&net(traffic[0].0, "v4")));
+    for (name, ..) in others {
+        println!("| {name} | {} ns |", net(name, "v4"));
+    }
+    heading("The work of two CPUs ÷ that of one", &["Traffic", "Result"]);
+    for (name, sources, kernel) in
+        traffic.into_iter().chain([("All passed under one total", 1, &roomy_total)])
+    {
+        println!(
+            "| {name} | {:.2} |",
+            scaling(&Case { program: kernel.xdp(), frame: v4, sources })
+        );
+    }
+}
+
+fn scaling(case: &Case) -> Series {
+    let (mut driver, frame) = (Baselines::default(), case.frame.bytes());
+    // Long runs, since the kernel starts them some milliseconds apart.
+    let packets = 5 * case.prepare(&mut driver);
+    let round = |_| {
+        let alone = driver.drive(&frame, packets);
+        on_two_cpus(|_| alone / driver.drive(&frame, packets)).iter().sum()
+    };
+    Series((0..5).map(round).collect())
+}

@@ -1,0 +1,44 @@
+//! `cargo xtask demo`: a flood and a polite client against the real daemon, over a veth.
+
+use limiter_tests::{
+    daemon::Host,
+    frame::Frame,
+    seconds,
+    traffic::{Receiver, Sender, on_two_cpus},
+};
+
+const FLOODER: &str = "198.51.100.7";
+const POLITE: &str = "203.0.113.5";
+
+fn main() {
+    let mut host = Host::default();
+    println!("Two network namespaces, joined by a veth named wan.\n");
+    println!("$ limiter run --interface wan --rate 1000/s");
+    host.start("--interface wan --rate 1000/s");
+    let (sender, receiver) = (Sender::new(&host.wire), Receiver::new(&host.wire));
+    let send = || {
+        let clients = [("flood", FLOODER, 50_000.0), ("polite", POLITE, 100.0)];
+        let sent = on_two_cpus(|index| {
+            let (_, source, rate) = clients[index];
+            sender.paced(&Frame::from(source).marked(index as u8), rate, seconds(2.0))
+        });
+        for (index, (role, source, _)) in clients.iter().enumerate() {
+            let received = receiver.take(index as u8);
+            println!(
+                "  {role:6} {source:12}  sent {:6} in 2 s, the socket received {received:6}",
+                sent[index]
+            );
+        }
+    };
+    let command = |words: &str| print!("\n$ limiter {words}\n{}", host.cli(words));
+
+    send();
+    command("limit set default --rate 200/s");
+    send();
+    command(&format!("allow add {FLOODER} --for 1h"));
+    send();
+    command("status");
+    println!("\n$ curl 127.0.0.1:9480/metrics   # the packet counters that are not zero");
+    let is_shown = |line: &&str| line.starts_with("limiter_packets_total") && !line.ends_with(" 0");
+    host.metrics().lines().filter(is_shown).for_each(|line| println!("{line}"));
+}

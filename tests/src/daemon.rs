@@ -1,0 +1,180 @@
+//! Runs the real `limiter` binary.
+
+use crate::{
+    built,
+    net::{Namespace, Process, Wire},
+    sandbox::Sandbox,
+    wait_until,
+};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use serde_json::Value;
+use std::{
+    fs::{self, File},
+    io::{Read, Write},
+    net::TcpStream,
+    process::{Command, ExitStatus},
+};
+
+#[derive(Debug)]
+pub struct Output {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub fn assert_failed(&self, code: i32, cause: &str) {
+        assert_eq!(self.code, Some(code), "{self:?}");
+        crate::assert_has(&self.stderr, cause);
+    }
+}
+
+/// A host with its own folders, on which a daemon can start and stop.
+pub struct Host {
+    process: Option<Process>,
+    pub wire: Wire,
+    pub files: Sandbox,
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        Self { process: None, files: Sandbox::default(), wire: Wire::default() }
+    }
+}
+
+impl Host {
+    /// A host whose daemon filters `wan` with this configuration.
+    pub fn running(config: &str) -> Self {
+        let mut host = Self::default();
+        host.configure(config);
+        host.start("");
+        host
+    }
+
+    /// Adds `wan` unless the text names interfaces.
+    pub fn configure(&self, config: &str) {
+        let interfaces = if config.contains("interfaces") { "" } else { "interfaces = ['wan']\n" };
+        self.files.write("limiter.toml", format!("{interfaces}{config}"));
+    }
+
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = self.wire.host.command(built("limiter"));
+        command.args(words.split_whitespace()).current_dir(self.files.path(""));
+        command
+            .env("LIMITER_SOCKET", self.files.path("socket"))
+            .env_remove("SSH_CONNECTION")
+            .env_remove("SSH_CLIENT");
+        command
+    }
+
+    /// The words of `run` with this host's folders.
+    pub fn run_words(&self, flags: &str) -> String {
+        if !self.files.path("limiter.toml").exists() {
+            self.configure("");
+        }
+        format!("run --config limiter.toml --state-dir state --pin-dir bpf/limiter {flags}")
+    }
+
+    pub fn spawn(&mut self, flags: &str) {
+        let log = File::options().create(true).append(true).open(self.files.path("log")).unwrap();
+        self.process =
+            Some(Process(self.command(&self.run_words(flags)).stderr(log).spawn().unwrap()));
+    }
+
+    pub fn start(&mut self, flags: &str) {
+        self.spawn(flags);
+        wait_until("the daemon filters", || {
+            let exit = self.process.as_mut().unwrap().0.try_wait().unwrap();
+            assert!(exit.is_none(), "the daemon ended: {}", self.log());
+            self.attempt("status").code == Some(0)
+        });
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().0.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        self.process.take().unwrap().0.wait().unwrap()
+    }
+
+    pub fn attempt(&self, words: &str) -> Output {
+        Output::of(&mut self.command(words))
+    }
+
+    #[track_caller]
+    pub fn cli(&self, words: &str) -> String {
+        let output = self.attempt(words);
+        assert_eq!(output.code, Some(0), "limiter {words}: {}\n{}", output.stderr, self.log());
+        output.stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self, words: &str) -> Value {
+        serde_json::from_str(&self.cli(&format!("{words} --json"))).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.files.path("log")).unwrap_or_default()
+    }
+
+    pub fn metrics(&self) -> String {
+        http_get(&self.wire.host, 9480, "/metrics").expect("no metrics").1
+    }
+
+    /// The sum of the series of `name` whose line holds every part of `labels`.
+    #[track_caller]
+    pub fn metric(&self, name: &str, labels: &[&str]) -> u64 {
+        let text = self.metrics();
+        let is_named = |line: &&str| line.split(['{', ' ']).next() == Some(name);
+        let series = text
+            .lines()
+            .filter(is_named)
+            .filter(|line| labels.iter().all(|label| line.contains(label)));
+        let values: Vec<f64> =
+            series.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
+        assert!(!values.is_empty(), "there is no series {name} {labels:?}");
+        values.iter().sum::<f64>() as u64
+    }
+
+    pub fn packets(&self, labels: &[&str]) -> u64 {
+        self.metric("limiter_packets_total", labels)
+    }
+}
+
+/// The status and body, from a server on the namespace's loopback.
+pub fn http_get(namespace: &Namespace, port: u16, path: &str) -> Option<(u16, String)> {
+    let stream = namespace.enter(|| TcpStream::connect(("127.0.0.1", port))).ok()?;
+    exchange(stream, format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+        .map(|(status, _, body)| (status, body))
+}
+
+/// Sends one HTTP/1.0 request, and gives the status, head and body of the reply.
+pub fn exchange(mut stream: impl Read + Write, request: &[u8]) -> Option<(u16, String, String)> {
+    // A server may refuse and hang up before it has read everything.
+    stream.write_all(request).ok();
+    let mut reply = Vec::new();
+    stream.read_to_end(&mut reply).ok();
+    let reply = String::from_utf8(reply).ok()?;
+    let (head, body) = reply.split_once("\r\n\r\n")?;
+    Some((head.split(' ').nth(1)?.parse().ok()?, head.to_owned(), body.to_owned()))
+}

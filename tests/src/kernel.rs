@@ -1,0 +1,144 @@
+//! The shipped program under `BPF_PROG_TEST_RUN`, attached to nothing.
+
+use crate::{frame::Frame, sandbox::Sandbox};
+use aya::programs::{TestRun, TestRunOptions, Xdp};
+use limiter_common::{outcome::Count, policy::NO_RULE};
+use limiter_user::{
+    clock::{Clock, Timestamp},
+    compile::{
+        Desired, Sizes, compile,
+        lists::{self, Layer},
+        ranges, seat_of,
+    },
+    datapath::{Datapath, Pins, Program, TimeSource},
+    policy::{config::Config, file, overrides::Overrides},
+};
+use std::{collections::BTreeMap, path::Path};
+
+pub const XDP_DROP: u32 = 1;
+pub const XDP_PASS: u32 = 2;
+pub const XDP_TX: u32 = 3;
+pub const SECOND: u64 = 1_000_000_000;
+pub const MILLISECOND: u64 = 1_000_000;
+/// The uptime, in nanoseconds, at which the supplied clock reads zero.
+const START: u64 = 36_000 * SECOND;
+/// Makes a timestamp the milliseconds on the supplied clock.
+pub const CLOCK: Clock = Clock { booted: Timestamp(-((START / MILLISECOND) as i64)) };
+
+/// Counts by rule, verdict and reason.
+pub type Counts = BTreeMap<(String, &'static str, &'static str), Count>;
+
+pub fn parse(text: &str) -> Config {
+    file::parse(text, Path::new("test.toml")).and_then(Config::or_builtin_rules).unwrap()
+}
+
+/// A configuration of one rule, `all`, with these lines.
+pub fn one_rule(lines: &str) -> String {
+    format!("[[rule]]\nname = 'all'\n{lines}\n")
+}
+
+pub fn test_run(program: &Xdp, bytes: &[u8], repeat: u32) -> u32 {
+    let options = TestRunOptions { data_in: Some(bytes), repeat, ..TestRunOptions::default() };
+    program.test_run(options).unwrap().return_value
+}
+
+pub struct Kernel {
+    pub datapath: Datapath,
+    pub program: Program,
+    config: Config,
+    _files: Sandbox,
+}
+
+impl Kernel {
+    /// With the supplied clock, at zero.
+    pub fn new(config: &str) -> Self {
+        let kernel = Self::with_time(config, TimeSource::Supplied);
+        kernel.at(0);
+        kernel
+    }
+
+    pub fn with_time(text: &str, time: TimeSource) -> Self {
+        let (files, config) = (Sandbox::default(), parse(text));
+        let pins = Pins::lock(&files.pin_dir()).unwrap();
+        let datapath = Datapath::open(pins, Sizes::for_sources(config.max_sources), time).unwrap();
+        let program = datapath.load_program(&"test".parse().unwrap(), true).unwrap();
+        let mut kernel = Self { datapath, program, config, _files: files };
+        kernel.configure(text);
+        kernel
+    }
+
+    pub fn configure(&mut self, text: &str) {
+        self.config = parse(text);
+        self.push(&Overrides::default(), Vec::new(), &[]);
+    }
+
+    /// Adds overrides, and layers in the small and the bulk table, to the configuration.
+    pub fn push(&mut self, overrides: &Overrides, mut small: Vec<Layer>, bulk: &[Layer]) {
+        small.extend(lists::configured(&self.config));
+        let desired = Desired {
+            config: &self.config,
+            overrides,
+            lists: &small,
+            clock: CLOCK,
+            now: Timestamp(0),
+        };
+        let policy = compile(&desired, self.datapath.policy()).unwrap();
+        self.datapath.stage(policy, Some(ranges::build(bulk).unwrap())).unwrap().commit().unwrap();
+    }
+
+    pub fn at(&self, nanoseconds: u64) -> &Self {
+        self.datapath.maps().control().clock.set(START + nanoseconds);
+        self
+    }
+
+    pub fn xdp(&self) -> &Xdp {
+        self.program.xdp().unwrap()
+    }
+
+    pub fn passes_bytes(&self, bytes: &[u8]) -> bool {
+        match test_run(self.xdp(), bytes, 1) {
+            XDP_PASS => true,
+            XDP_DROP => false,
+            other => panic!("the program returned {other} for {bytes:02x?}"),
+        }
+    }
+
+    pub fn passes(&self, frame: &Frame) -> bool {
+        self.passes_bytes(&frame.bytes())
+    }
+
+    /// How many of `count` copies pass, all at the same instant.
+    pub fn passed_of(&self, count: u64, frame: &Frame) -> u64 {
+        let bytes = frame.bytes();
+        (0..count).filter(|_| self.passes_bytes(&bytes)).count() as u64
+    }
+
+    /// The counters that are not zero.
+    pub fn counts(&self) -> Counts {
+        let seat = |name| (name, seat_of(self.datapath.policy(), name).unwrap());
+        let mut counts = Counts::new();
+        for (name, seat) in
+            self.config.rules.iter().map(|rule| seat(&*rule.name)).chain([("", NO_RULE)])
+        {
+            for (outcome, count) in self.program.counters.read(seat).unwrap() {
+                counts.insert(
+                    (name.to_owned(), outcome.verdict().name(), outcome.reason.name()),
+                    count,
+                );
+            }
+        }
+        counts.retain(|_, count| count.packets > 0);
+        counts
+    }
+
+    /// Sends a frame, and gives the reason under which it was counted.
+    pub fn reason_of_bytes(&self, bytes: &[u8]) -> &'static str {
+        let before = self.counts();
+        test_run(self.xdp(), bytes, 1);
+        self.counts().iter().find(|(key, count)| before.get(key) != Some(count)).unwrap().0.2
+    }
+
+    pub fn reason(&self, frame: &Frame) -> &'static str {
+        self.reason_of_bytes(&frame.bytes())
+    }
+}

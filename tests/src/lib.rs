@@ -1,0 +1,52 @@
+//! The rig that the tests, the demo and the benchmark share. Its failures are panics.
+//!
+//! Everything lives in unnamed namespaces: networks without a route out, and a private `/run`
+//! for sockets, stores and pins. The kernel removes it all when the process ends, however it ends.
+
+pub mod baselines;
+pub mod daemon;
+pub mod frame;
+pub mod kernel;
+pub mod net;
+pub mod sandbox;
+pub mod traffic;
+
+use std::{
+    path::PathBuf,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+/// A file that cargo built with the same profile as the running program.
+pub fn built(name: &str) -> PathBuf {
+    let program = std::env::current_exe().unwrap();
+    let mut candidates = program.ancestors().skip(1).take(2).map(|folder| folder.join(name));
+    candidates
+        .find(|path| path.is_file())
+        .unwrap_or_else(|| panic!("{name} is not built; use cargo xtask"))
+}
+
+pub fn seconds(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds)
+}
+
+/// Polls until `holds`. The deadline only turns a hang into a failure.
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < seconds(60.0), "timed out waiting until {what}");
+        sleep(seconds(0.01));
+    }
+}
+
+#[track_caller]
+pub fn assert_near(measured: u64, expected: f64, tolerance: f64) {
+    let error = (measured as f64 - expected).abs();
+    assert!(error <= expected * tolerance, "{measured} is not within {tolerance} of {expected}");
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "`{part}` is missing from:\n{text}");
+}

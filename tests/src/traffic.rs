@@ -1,0 +1,212 @@
+//! Sends and counts real traffic over a veth. Every flood is bounded in time.
+
+use crate::{
+    frame::{Frame, PORT, forge, scattered},
+    net::{Namespace, Wire},
+    seconds,
+};
+use nix::{
+    ifaddrs::getifaddrs,
+    sched::{CpuSet, sched_getaffinity, sched_setaffinity},
+    sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, sockopt::RcvBufForce},
+    time::{ClockId, clock_gettime},
+    unistd::Pid,
+};
+use std::{
+    net::{IpAddr, UdpSocket},
+    os::fd::{AsRawFd, OwnedFd},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    thread::{self, sleep},
+    time::{Duration, Instant},
+};
+
+/// Binds this thread to the `nth` CPU that it may use.
+pub fn pin_to_cpu(nth: usize) {
+    let allowed = sched_getaffinity(Pid::this()).unwrap();
+    let cpu = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu).unwrap()).nth(nth);
+    let mut only = CpuSet::new();
+    only.set(cpu.expect("this needs two CPUs")).unwrap();
+    sched_setaffinity(Pid::from_raw(0), &only).unwrap();
+}
+
+/// Runs `work` on two CPUs at once.
+pub fn on_two_cpus<T: Send>(work: impl Fn(usize) -> T + Sync) -> [T; 2] {
+    let (work, start) = (&work, &std::sync::Barrier::new(2));
+    let pinned = move |cpu| {
+        pin_to_cpu(cpu);
+        start.wait();
+        work(cpu)
+    };
+    thread::scope(|scope| {
+        [0, 1].map(|cpu| scope.spawn(move || pinned(cpu))).map(|thread| thread.join().unwrap())
+    })
+}
+
+/// The CPU time of this thread, which includes the receive path of what it sends into a veth.
+pub fn thread_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).unwrap().into()
+}
+
+pub struct Sender(OwnedFd);
+
+impl Sender {
+    pub fn new(wire: &Wire) -> Self {
+        Self::on(&wire.client, "wan")
+    }
+
+    pub fn on(namespace: &Namespace, interface: &str) -> Self {
+        namespace.enter(|| {
+            let named = getifaddrs().unwrap().filter(|entry| entry.interface_name == interface);
+            let link =
+                named.filter_map(|entry| entry.address?.as_link_addr().copied()).next().unwrap();
+            let fd =
+                socket::socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)
+                    .unwrap();
+            socket::bind(fd.as_raw_fd(), &link).unwrap();
+            // Picks the queue by CPU, so that two senders are received on two CPUs.
+            const PACKET_QDISC_BYPASS: i32 = 20;
+            // SAFETY: the option is one integer, which outlives the call.
+            unsafe {
+                libc::setsockopt(
+                    fd.as_raw_fd(),
+                    libc::SOL_PACKET,
+                    PACKET_QDISC_BYPASS,
+                    [1_i32].as_ptr().cast(),
+                    4,
+                )
+            };
+            Self(fd)
+        })
+    }
+
+    /// Tries again while the veth's ring is full.
+    pub fn send(&self, bytes: &[u8]) {
+        let sent = (0..1_000_000).any(|_| {
+            socket::send(self.0.as_raw_fd(), bytes, MsgFlags::empty())
+                .inspect_err(|_| thread::yield_now())
+                .is_ok()
+        });
+        assert!(sent, "the link takes no frames");
+    }
+
+    pub fn repeat(&self, frame: &Frame, count: u64) {
+        let bytes = frame.bytes();
+        (0..count).for_each(|_| self.send(&bytes));
+    }
+
+    /// Sends at `rate` a second, or as fast as it can, and gives the count. `vary` edits each frame.
+    pub fn stream(
+        &self,
+        frame: &Frame,
+        rate: f64,
+        duration: Duration,
+        mut vary: impl FnMut(&mut [u8], u64),
+    ) -> u64 {
+        let (mut bytes, start, mut sent) = (frame.bytes(), Instant::now(), 0);
+        while start.elapsed() < duration {
+            if sent as f64 > start.elapsed().as_secs_f64() * rate {
+                sleep(seconds(0.0005));
+                continue;
+            }
+            vary(&mut bytes, sent);
+            self.send(&bytes);
+            sent += 1;
+        }
+        sent
+    }
+
+    pub fn paced(&self, frame: &Frame, rate: f64, duration: Duration) -> u64 {
+        self.stream(frame, rate, duration, |_, _| {})
+    }
+
+    pub fn flood(&self, frame: &Frame, duration: Duration) -> u64 {
+        self.paced(frame, f64::MAX, duration)
+    }
+
+    /// Forges the source of each frame.
+    pub fn spoof(
+        &self,
+        mark: u8,
+        rate: f64,
+        duration: Duration,
+        source: impl Fn(u64) -> IpAddr,
+    ) -> u64 {
+        self.stream(&Frame::udp(scattered(0)).marked(mark), rate, duration, |bytes, n| {
+            forge(bytes, source(n))
+        })
+    }
+}
+
+/// A UDP socket on the host that counts datagrams by their first byte.
+pub struct Receiver(Arc<[AtomicU64; 256]>);
+
+impl Receiver {
+    pub fn new(wire: &Wire) -> Self {
+        let socket = wire.host.enter(|| UdpSocket::bind(("::", PORT)).unwrap());
+        socket::setsockopt(&socket, RcvBufForce, &(256 << 20)).unwrap();
+        socket.set_read_timeout(Some(seconds(0.2))).unwrap();
+        let counts = Arc::new(std::array::from_fn(|_| AtomicU64::new(0)));
+        let shared = Arc::downgrade(&counts);
+        thread::spawn(move || {
+            let mut mark = [0];
+            while let Some(counts) = shared.upgrade() {
+                if socket.recv(&mut mark).is_ok() {
+                    counts[usize::from(mark[0])].fetch_add(1, Relaxed);
+                }
+            }
+        });
+        Self(counts)
+    }
+
+    /// How many with this mark came since the last call. Waits for the queue to drain.
+    pub fn take(&self, mark: u8) -> u64 {
+        let count = &self.0[usize::from(mark)];
+        for _ in 0..40 {
+            let before = count.load(Relaxed);
+            sleep(seconds(0.05));
+            if count.load(Relaxed) == before {
+                break;
+            }
+        }
+        count.swap(0, Relaxed)
+    }
+}
+
+/// 200 clients at five packets a second each, and then a sudden spoofed flood beside them.
+pub struct Siege {
+    pub client_share: f64,
+    pub flood_sent: u64,
+    /// Clients and flood together, during the flood.
+    pub admitted: u64,
+}
+
+impl Siege {
+    pub fn run(
+        wire: &Wire,
+        flood_rate: f64,
+        duration: Duration,
+        source: impl Fn(u64) -> IpAddr + Sync,
+    ) -> Self {
+        let (receiver, sender) = (Receiver::new(wire), Sender::new(wire));
+        let clients =
+            |duration| sender.spoof(1, 1000.0, duration, |n| [198, 18, (n % 200) as u8, 7].into());
+        clients(seconds(3.5));
+        receiver.take(1);
+        let [clients_sent, flood_sent] = on_two_cpus(|cpu| {
+            if cpu == 0 {
+                clients(duration)
+            } else {
+                sender.spoof(2, flood_rate, duration, &source)
+            }
+        });
+        let served = receiver.take(1);
+        Self {
+            client_share: served as f64 / clients_sent as f64,
+            flood_sent,
+            admitted: served + receiver.take(2),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Compiles the BPF programs. `limiter-user/build.rs` includes this file too.
+
+use anyhow::{Context, Result, ensure};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+const TARGET: &str = "bpfel-unknown-none";
+
+pub fn sysroot() -> Result<PathBuf> {
+    let rustc = env::var_os("RUSTC").unwrap_or("rustc".into());
+    let output = Command::new(rustc).args(["--print", "sysroot"]).output()?;
+    Ok(String::from_utf8(output.stdout)?.trim().into())
+}
+
+pub fn has_rust_src() -> Result<bool> {
+    Ok(sysroot()?.join("lib/rustlib/src/rust/library/core").exists())
+}
+
+pub fn has_linker() -> bool {
+    Command::new("bpf-linker").arg("--version").output().is_ok_and(|run| run.status.success())
+}
+
+/// A cargo command for the BPF target, unaffected by the settings of a surrounding host build.
+pub fn cargo(subcommand: &str, workspace: &Path, target_dir: &Path) -> Command {
+    // v3 has compare-and-swap. The architecture only selects bindings that XDP does not use.
+    let flags = ["-Ctarget-cpu=v3", "-Clink-arg=--btf", "--cfg=bpf_target_arch=\"x86_64\""];
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo
+        .current_dir(workspace)
+        .args([subcommand, "--locked", "--package=limiter-ebpf", "--features=bpf"])
+        .args(["--profile=bpf", "-Zbuild-std=core", "--target", TARGET, "--target-dir"])
+        .arg(target_dir)
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .env_remove("RUSTC_WORKSPACE_WRAPPER");
+    cargo
+}
+
+/// Builds one program of `limiter-ebpf`, and gives the path of its object file.
+pub fn build(program: &str, workspace: &Path, target_dir: &Path) -> Result<PathBuf> {
+    ensure!(
+        has_rust_src()? && has_linker(),
+        "the BPF toolchain (rust-src and bpf-linker) is missing\n  \
+         try: cargo xtask setup, in a clone of this repository"
+    );
+    let status = cargo("build", workspace, target_dir)
+        .args(["--bin", program])
+        .status()
+        .context("cannot run cargo")?;
+    ensure!(status.success(), "cannot compile the BPF program `{program}`");
+    Ok(target_dir.join(TARGET).join("bpf").join(program))
+}

@@ -1,0 +1,116 @@
+//! Runs the kernel tests on Debian's kernels, in a QEMU guest without a network.
+
+use crate::{baselines, setup, target_dir};
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+use xshell::{Shell, cmd};
+
+const SERIES: [&str; 2] = ["6.1", "6.12"];
+const MODULES: [&str; 2] = ["veth", "tun"];
+/// Those that depend on the kernel, but not on speed or on programs that the guest lacks.
+const TESTS: &str = "kernel:: attaching:: --skip millions";
+const PASSED: &str = "the guest's tests passed";
+
+pub fn test(sh: &Shell, series: &[String]) -> Result<()> {
+    let needed = [
+        setup::IP,
+        ("qemu-system-x86_64", "qemu-system-x86"),
+        ("busybox", "busybox-static"),
+        ("cpio", "cpio"),
+        ("xz", "xz-utils"),
+    ];
+    setup::programs(sh, &needed)?;
+    let built = [baselines(sh)?, target_dir(sh).join("debug/limiter"), build_tests(sh)?];
+    let series = if series.is_empty() { &SERIES.map(String::from)[..] } else { series };
+    for series in series {
+        let kernel = fetch(sh, series)?;
+        let image = sh
+            .read_dir(kernel.join("boot"))?
+            .into_iter()
+            .find(|path| path.to_string_lossy().contains("vmlinuz"));
+        let (image, initramfs) =
+            (image.context("the kernel package has no image")?, initramfs(sh, &kernel, &built)?);
+        let console = cmd!(sh, "timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2048 -nic none -display none -serial stdio -no-reboot -kernel {image} -initrd {initramfs} -append 'console=ttyS0 quiet panic=-1'")
+            .stdin("")
+            .ignore_status()
+            .read()?;
+        println!("{console}");
+        ensure!(console.contains(PASSED), "the tests failed on Linux {series}");
+    }
+    Ok(())
+}
+
+fn build_tests(sh: &Shell) -> Result<PathBuf> {
+    cmd!(sh, "cargo build --locked --workspace --exclude xtask").run()?;
+    let messages =
+        cmd!(sh, "cargo test --locked --workspace --exclude xtask --no-run --message-format json")
+            .read()?;
+    let mut paths =
+        messages.split(r#""executable":""#).skip(1).filter_map(|rest| rest.split('"').next());
+    Ok(paths.find(|path| path.contains("/behaviour-")).context("the tests were not built")?.into())
+}
+
+/// Unpacks the newest cloud kernel of a series, without installing it.
+pub fn fetch(sh: &Shell, series: &str) -> Result<PathBuf> {
+    let folder = target_dir(sh).join("kernels").join(series);
+    if folder.exists() {
+        return Ok(folder);
+    }
+    setup::apt_get(sh)?.arg("update").run()?;
+    let pattern = format!(r"^linux-image-{}\.[0-9].*-cloud-amd64$", series.replace('.', r"\."));
+    let found = cmd!(sh, "apt-cache search --names-only {pattern}").read()?;
+    let sorted = cmd!(sh, "sort --version-sort").stdin(found).read()?;
+    let package = sorted.lines().last().and_then(|line| line.split(' ').next());
+    let package = package.with_context(|| {
+        format!("apt offers no Linux {series}; this task needs Debian 12's packages")
+    })?;
+    let scratch = sh.create_dir(folder.with_file_name("download"))?;
+    let _inside = sh.push_dir(&scratch);
+    cmd!(sh, "apt-get download {package}").run()?;
+    cmd!(sh, "sh -c 'dpkg -x \"$0\"_*.deb unpacked' {package}").run()?;
+    std::fs::rename(scratch.join("unpacked"), &folder)?;
+    sh.remove_path(scratch)?;
+    Ok(folder)
+}
+
+/// Programs keep their paths in the guest, so the tests find each other as they do outside.
+fn initramfs(
+    sh: &Shell,
+    kernel: &Path,
+    [baselines, limiter, tests]: &[PathBuf; 3],
+) -> Result<PathBuf> {
+    let root = target_dir(sh).join("kernels/guest");
+    sh.remove_path(&root)?;
+    sh.create_dir(root.join("bin"))?;
+    let [busybox, ip] = ["busybox", "ip"].map(|program| setup::find(program).unwrap_or_default());
+    for file in [baselines, limiter, tests, &busybox, &ip] {
+        let libraries = cmd!(sh, "ldd {file}").ignore_status().ignore_stderr().read()?;
+        let libraries = libraries.split_whitespace().filter(|word| word.starts_with('/'));
+        cmd!(sh, "cp --dereference --parents {file} {libraries...} {root}").quiet().run()?;
+    }
+    for module in MODULES {
+        let pattern = format!("{module}.ko*");
+        let file = cmd!(sh, "find {kernel} -name {pattern}").read()?;
+        let plain = cmd!(sh, "xz --decompress --force --stdout {file}").output()?.stdout;
+        sh.write_file(root.join(format!("{module}.ko")), plain)?;
+    }
+    let (busybox, tests) = (busybox.display(), tests.display());
+    let init = format!(
+        "#!{busybox} sh
+        export PATH={}:/applets
+        {busybox} mkdir -p /applets /proc /sys /dev /run /tmp && {busybox} --install -s /applets
+        mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev
+        for module in /*.ko; do insmod $module; done
+        uname -r
+        {tests} --test-threads=1 --color=never {TESTS} && echo \"{PASSED}\"
+        poweroff -f",
+        ip.parent().unwrap_or(&ip).display()
+    );
+    sh.write_file(root.join("init"), init)?;
+    let archive = root.with_extension("cpio");
+    let _inside = sh.push_dir(&root);
+    cmd!(sh, "sh -c 'chmod +x init && find . | cpio --quiet -o -H newc > \"$0\"' {archive}")
+        .quiet()
+        .run()?;
+    Ok(archive)
+}

@@ -1,0 +1,90 @@
+//! `cargo xtask`: everything that building and testing needs beyond `cargo build`.
+
+mod bpf;
+mod kernels;
+mod setup;
+
+use anyhow::{Context, Result, bail, ensure};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+use xshell::{Cmd, Shell, cmd};
+
+const USAGE: &str = "usage: cargo xtask TASK
+  setup                  install the BPF toolchain
+  demo                   limit a flood between two network namespaces
+  test [FILTER]          run every test
+  test-kernels [SERIES]  run the kernel tests on Debian's 6.1 and 6.12, under QEMU
+  lint                   check formatting, and run clippy on all crates
+  bench [TABLE]          measure cost against other limiters";
+
+fn main() -> Result<()> {
+    let sh = &Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no workspace")?);
+    let args: Vec<_> = env::args().skip(1).collect();
+    let Some((task, args)) = args.split_first() else { bail!(USAGE) };
+    let task = match task.as_str() {
+        "setup" => |_: &Shell, _: &[String]| Ok(()),
+        "demo" => demo,
+        "test" => test,
+        "test-kernels" => kernels::test,
+        "lint" => lint,
+        "bench" => bench,
+        _ => bail!(USAGE),
+    };
+    setup::bpf_toolchain(sh)?;
+    task(sh, args)
+}
+
+fn target_dir(sh: &Shell) -> PathBuf {
+    sh.current_dir().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// Builds as the user, and runs what it built as root.
+fn cargo_as_root<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
+    let sudo = r#"--config=target.'cfg(all())'.runner=["sudo", "-E"]"#;
+    let runner = (!setup::is_root(sh)?).then_some(sudo);
+    Ok(cmd!(sh, "cargo {subcommand} --locked {runner...}").quiet())
+}
+
+fn demo(sh: &Shell, _: &[String]) -> Result<()> {
+    setup::programs(sh, &[setup::IP])?;
+    cmd!(sh, "cargo build --locked --workspace --exclude xtask").run()?;
+    Ok(cargo_as_root(sh, "run")?.args(["--quiet", "--bin", "demo"]).run()?)
+}
+
+fn baselines(sh: &Shell) -> Result<PathBuf> {
+    bpf::build("baselines", &sh.current_dir(), &target_dir(sh).join("ebpf"))
+}
+
+fn test(sh: &Shell, args: &[String]) -> Result<()> {
+    setup::programs(sh, setup::FOR_TESTS)?;
+    baselines(sh)?;
+    cmd!(sh, "cargo build --locked --workspace --exclude xtask").run()?;
+    let test =
+        cargo_as_root(sh, "test")?.args(["--workspace", "--exclude", "xtask", "--no-fail-fast"]);
+    // Tests that send real traffic need the CPUs to themselves.
+    Ok(test.args(["--", "--test-threads=1"]).args(args).run()?)
+}
+
+fn lint(sh: &Shell, _: &[String]) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    let mut clippy = bpf::cargo("clippy", &sh.current_dir(), &target_dir(sh).join("ebpf"));
+    ensure!(
+        clippy.args(["--", "-D", "warnings"]).status()?.success(),
+        "clippy refused the BPF code"
+    );
+    Ok(())
+}
+
+fn bench(sh: &Shell, args: &[String]) -> Result<()> {
+    setup::programs(sh, setup::FOR_BENCHMARK)?;
+    baselines(sh)?;
+    cmd!(sh, "cargo build --locked --release --workspace --exclude xtask").run()?;
+    Ok(cargo_as_root(sh, "run")?
+        .args(["--quiet", "--release", "--bin", "bench", "--"])
+        .args(args)
+        .run()?)
+}
