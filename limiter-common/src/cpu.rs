@@ -1,7 +1,11 @@
 //! What each CPU keeps to itself.
 
 use crate::{
+    known::{Record, Shortage},
+    packet::Packet,
     policy::SEATS,
+    ranges::Listing,
+    table::Hash,
     tables::Tables,
     time::{NANOSECOND, SECOND, Time},
 };
@@ -17,10 +21,31 @@ pub struct Cpu {
     pub second: u64,
     /// Buckets pushed out of the table before they were full again.
     pub evictions: u64,
+    /// `evictions` at the last warning.
+    pub evictions_told: u64,
     /// The second from which the program may warn again.
     pub quiet_until: u64,
+    pub job: Job,
     /// Unspent packet and byte time that this CPU took from each seat's total.
     pub leases: [[Time; 2]; SEATS],
+}
+
+/// The packet being decided, and what the steps so far have found.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Job {
+    pub packet: Packet,
+    pub listing: Listing,
+    /// One bit for each rule that may match.
+    pub candidates: u64,
+    pub source: Hash,
+    pub record: Record,
+    /// The latest among the shared budgets that the packet has met.
+    pub shortage: Shortage,
+    /// Where in `Policy::rules` the rule that matched is.
+    pub version: u32,
+    /// Set if admitting the packet counts towards its source being known.
+    pub learns: u32,
 }
 
 impl Cpu {

@@ -5,7 +5,7 @@ use crate::{
     time::{SECOND, Time},
     word::Word,
 };
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 
 pub const WAYS: usize = 8;
 /// Seconds that a source stays known after its last packet.
@@ -28,7 +28,8 @@ pub enum Rank {
 ///
 /// The word is a time, [`MEMORY`] after that last second, so that it can expire in the bucket
 /// table. Its fraction of a second holds the duration.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(transparent)]
 pub struct Shortage(pub Time);
 
 impl Shortage {
@@ -64,7 +65,8 @@ impl Shortage {
 
 /// One word: fingerprint (16 bits), visits (2), second of the last packet (23), and the
 /// seconds before that for which the source had been known, or on its way to it (23).
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(transparent)]
 pub struct Record(u64);
 
 impl Record {
@@ -146,7 +148,7 @@ impl KnownSet {
 
     /// Counts an admitted packet towards being known. Only visits since `shortage` count, or
     /// a flood that comes in pulses would earn one with each.
-    #[inline(never)]
+    #[inline(always)]
     pub fn learn(&self, hash: Hash, second: u64, shortage: Shortage) {
         if shortage.is_on(second) {
             return;

@@ -1,6 +1,7 @@
 //! Reads the headers that a decision needs, from either address family, into one struct.
 
 use crate::{address::Address, outcome::Reason};
+use bytemuck::{Pod, Zeroable};
 use network_types::{
     eth::EthHdr,
     ip::{Ipv4Hdr, Ipv6Hdr},
@@ -60,7 +61,8 @@ pub trait Frame {
     fn has_socket(&self, packet: &Packet) -> bool;
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
 pub struct Packet {
     pub source: Address,
     pub destination: Address,

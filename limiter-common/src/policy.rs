@@ -5,6 +5,7 @@ use crate::{
     bucket::Meter,
     packet::{NO_PORT, Packet, kind},
     ranges::{Cell, Listing, Shape},
+    tables::Tables,
     time::Time,
 };
 use bytemuck::{Pod, Zeroable};
@@ -45,17 +46,30 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// The rule at `position`, with the overrides that are in force at `now`.
     #[inline(always)]
-    pub fn rule(&self, position: u32, now: Time) -> &Rule {
-        let mut rule = &self.rules[position as usize % RULE_VERSIONS];
+    pub fn rule(&self, version: u32) -> &Rule {
+        &self.rules[version as usize % RULE_VERSIONS]
+    }
+
+    /// The version of the rule at `position` that has the overrides in force at `now`.
+    #[inline(always)]
+    pub fn version_at(&self, position: u32, now: Time) -> u32 {
+        let mut version = position;
         for _ in 0..MAX_LAPSES {
-            if now < rule.until {
+            if now < self.rule(version).until {
                 break;
             }
-            rule = &self.rules[rule.successor as usize % RULE_VERSIONS];
+            version = self.rule(version).successor;
         }
-        rule
+        version
+    }
+
+    /// All that the lists say about `address`.
+    #[inline(always)]
+    pub fn listing(&self, address: Address, tables: &impl Tables) -> Listing {
+        let listing = self.lists.look_up(address).copied().unwrap_or_default();
+        let bulk = self.bulk.look_up(address, |index| tables.bulk(self.bulk_slot, index));
+        bulk.map_or(listing, |bulk| listing.merge(*bulk))
     }
 
     #[inline(always)]
@@ -92,8 +106,18 @@ pub struct SmallTable {
 
 impl SmallTable {
     #[inline(always)]
+    fn cell(&self, index: u32) -> Option<&Cell> {
+        self.cells.get(index as usize % SMALL_TABLE_CELLS)
+    }
+
+    #[inline(always)]
+    pub fn may_list(&self, address: Address) -> bool {
+        self.shape.may_list(address, |index| self.cell(index))
+    }
+
+    #[inline(always)]
     pub fn look_up(&self, address: Address) -> Option<&Listing> {
-        self.shape.look_up(address, |index| self.cells.get(index as usize % SMALL_TABLE_CELLS))
+        self.shape.look_up(address, |index| self.cell(index))
     }
 }
 
@@ -111,20 +135,17 @@ pub struct Matchers {
 }
 
 impl Matchers {
-    /// The position of the first rule that matches. `named_by` holds the rules that name the source.
+    /// The rules that match, `to` aside. `named_by` holds the rules that name the source.
     #[inline(always)]
-    pub fn first(&self, packet: &Packet, named_by: u64) -> Option<u32> {
+    pub fn candidates(&self, packet: &Packet, named_by: u64) -> u64 {
+        let mask = |masks: &[u64], value: u32| masks.get(value as usize).copied().unwrap_or(0);
         let mut rules = (self.any_source | named_by)
-            & self.kinds.get(packet.kind as usize)?
-            & self.ports.get(packet.destination_port as usize)?;
+            & mask(&self.kinds, packet.kind)
+            & mask(&self.ports, packet.destination_port);
         if rules & !self.any_source_port != 0 {
-            rules &= self.source_ports.get(packet.source_port as usize)?;
+            rules &= mask(&self.source_ports, packet.source_port);
         }
-        if rules & !self.any_destination != 0 {
-            let named = self.destinations.look_up(packet.destination);
-            rules &= self.any_destination | named.map_or(0, |listing| listing.rules);
-        }
-        (rules != 0).then(|| rules.trailing_zeros())
+        rules
     }
 }
 

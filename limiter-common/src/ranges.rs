@@ -62,20 +62,26 @@ impl Shape {
     }
 
     #[inline(always)]
-    pub fn look_up<'a>(
-        self,
-        address: Address,
-        cell: impl Fn(u32) -> Option<&'a Cell>,
-    ) -> Option<&'a Listing> {
+    pub fn may_list<'a>(self, address: Address, cell: impl Fn(u32) -> Option<&'a Cell>) -> bool {
         if self.spans == 0 {
-            return None;
+            return false;
         }
         let bit = if address.is_v4() {
             self.v4_bit(address.low as u32)
         } else {
             self.v6_bit((address.high >> 32) as u32)
         };
-        if cell(bit / BITS_PER_CELL)?[bit as usize / 64 % 4] >> (bit % 64) & 1 == 0 {
+        cell(bit / BITS_PER_CELL)
+            .is_some_and(|cell| cell[bit as usize / 64 % 4] >> (bit % 64) & 1 == 1)
+    }
+
+    #[inline(always)]
+    pub fn look_up<'a>(
+        self,
+        address: Address,
+        cell: impl Fn(u32) -> Option<&'a Cell>,
+    ) -> Option<&'a Listing> {
+        if !self.may_list(address, &cell) {
             return None;
         }
         let (mut first, mut len) = (self.filter_cells(), self.spans);

@@ -3,13 +3,14 @@
 //! A slot is a tag and a state. The state is the time after which the slot says nothing, so an
 //! expired slot is a free one and nothing ever has to be swept.
 
-use crate::{address::Address, time::Time, word::Word};
+use crate::{address::Address, cpu::Cpu, time::Time, word::Word};
 use bytemuck::{Pod, Zeroable};
 
 pub const WAYS: usize = 4;
 
 /// An address, hashed with the table's secret.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
 pub struct Hash(pub u64);
 
 impl Hash {
@@ -115,8 +116,8 @@ impl Set {
     ///
     /// Fails if another CPU took that slot for another source. The caller then treats the
     /// bucket as full, so the race costs one uncounted packet.
-    #[inline(never)]
-    pub fn claim(&self, tag: Tag, now: Time, evictions: &mut u64) -> Option<&Slot> {
+    #[inline(always)]
+    pub fn claim(&self, tag: Tag, cpu: &mut Cpu) -> Option<&Slot> {
         let (mut victim, mut least) = (&self.0[0], u64::MAX);
         let (mut victim_state, mut victim_tag) = (0, 0);
         for slot in &self.0 {
@@ -126,7 +127,7 @@ impl Set {
                 return Some(slot);
             }
             // Of the free slots, take an unused one first: tags tell who has been here before.
-            let owed = match state.saturating_sub(now) {
+            let owed = match state.saturating_sub(cpu.now) {
                 0 => u64::from(owner != 0),
                 debt => 2 + Price(owner).tokens(debt),
             };
@@ -135,7 +136,7 @@ impl Set {
             }
         }
         if victim.state.replace(victim_state, 0) && victim.tag.replace(victim_tag, tag.0) {
-            *evictions += u64::from(least >= 2);
+            cpu.evictions += u64::from(least >= 2);
             return Some(victim);
         }
         tag.same_owner(victim.tag.get()).then_some(victim)

@@ -1,8 +1,10 @@
 //! What a decision needs from its surroundings: BPF maps in the kernel, plain memory elsewhere.
 
-use crate::{known::KnownSet, ranges::Cell, table::Set, total::Total};
+use crate::{
+    cpu::Cpu, known::KnownSet, policy::Policy, ranges::Cell, step::Step, table::Set, total::Total,
+};
 
-pub trait Tables {
+pub trait Tables: Sized {
     /// Time since boot.
     fn nanoseconds(&self) -> u64;
     /// Any cheap value that changes at least every [`LONGEST_TICK`](crate::time::LONGEST_TICK).
@@ -11,6 +13,11 @@ pub trait Tables {
     fn known(&self, index: u32) -> Option<&KnownSet>;
     fn total(&self, seat: u32) -> Option<&Total>;
     fn bulk(&self, slot: u32, index: u32) -> Option<&Cell>;
+
+    /// The XDP program routes this through a function that the kernel verifies apart.
+    fn run(&self, step: Step, policy: &Policy, cpu: &mut Cpu) -> bool {
+        step.run(policy, self, cpu)
+    }
 }
 
 /// The words through which user space steers the program.

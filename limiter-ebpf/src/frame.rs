@@ -3,8 +3,8 @@
 use aya_ebpf::{
     Global,
     bindings::{
-        BPF_F_CURRENT_NETNS, BPF_TCP_CLOSE, BPF_TCP_LISTEN, BPF_TCP_NEW_SYN_RECV, BPF_TCP_SYN_RECV,
-        BPF_TCP_TIME_WAIT,
+        BPF_F_CURRENT_NETNS, BPF_TCP_CLOSE, BPF_TCP_ESTABLISHED, BPF_TCP_LISTEN,
+        BPF_TCP_NEW_SYN_RECV, BPF_TCP_SYN_RECV, BPF_TCP_TIME_WAIT, bpf_sock,
     },
     helpers::{bpf_sk_lookup_udp, bpf_sk_release, bpf_skc_lookup_tcp, bpf_xdp_get_buff_len},
     programs::XdpContext,
@@ -58,27 +58,32 @@ fn has_socket(ctx: &XdpContext, packet: &Packet) -> bool {
     };
     let (ctx, tuple, netns) =
         (ctx.ctx.cast(), tuple.as_mut_ptr().cast(), BPF_F_CURRENT_NETNS as u64);
-    // SAFETY: the tuple holds `len` bytes, and the socket is read once and released.
-    let state = unsafe {
-        let socket = if packet.kind == u32::from(TCP) {
-            bpf_skc_lookup_tcp(ctx, tuple, len, netns, 0)
+    // SAFETY: the tuple holds `len` bytes, and each socket is released once.
+    unsafe {
+        if packet.kind == u32::from(TCP) {
+            // A forger can reach a listener, and create a half-open connection.
+            let state = state_of(bpf_skc_lookup_tcp(ctx, tuple, len, netns, 0));
+            !matches!(
+                state,
+                BPF_TCP_LISTEN
+                    | BPF_TCP_CLOSE
+                    | BPF_TCP_NEW_SYN_RECV
+                    | BPF_TCP_SYN_RECV
+                    | BPF_TCP_TIME_WAIT
+            )
         } else {
-            bpf_sk_lookup_udp(ctx, tuple, len, netns, 0)
-        };
-        if socket.is_null() {
-            return false;
+            state_of(bpf_sk_lookup_udp(ctx, tuple, len, netns, 0)) == BPF_TCP_ESTABLISHED
         }
-        let state = (*socket).state;
+    }
+}
+
+/// Releases the socket, which must be null or come from a lookup.
+#[inline(always)]
+unsafe fn state_of(socket: *mut bpf_sock) -> u32 {
+    // SAFETY: the caller promises a socket that is held.
+    unsafe {
+        let Some(state) = socket.as_ref().map(|socket| socket.state) else { return BPF_TCP_CLOSE };
         bpf_sk_release(socket.cast());
         state
-    };
-    // A forger can reach a listener or an unconnected socket, and create a half-open one.
-    !matches!(
-        state,
-        BPF_TCP_LISTEN
-            | BPF_TCP_CLOSE
-            | BPF_TCP_NEW_SYN_RECV
-            | BPF_TCP_SYN_RECV
-            | BPF_TCP_TIME_WAIT
-    )
+    }
 }

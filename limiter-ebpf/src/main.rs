@@ -12,7 +12,7 @@ use aya_ebpf::{
 };
 use aya_log_ebpf::warn;
 use frame::XdpFrame;
-use limiter_common::{cpu::Cpu, decide::decide, outcome::Verdict, packet::Packet};
+use limiter_common::{cpu::Cpu, decide::decide, outcome::Verdict};
 use maps::Maps;
 
 const SECONDS_BETWEEN_WARNINGS: u64 = 600;
@@ -26,13 +26,11 @@ pub fn limiter(ctx: XdpContext) -> u32 {
 #[inline(always)]
 fn filter(ctx: &XdpContext) -> Option<u32> {
     let cpu = maps::cpu()?;
-    let evictions = cpu.evictions;
-    let mut packet = Packet::default();
-    let outcome = decide(&XdpFrame(ctx), &mut packet, maps::policy()?, &Maps, cpu);
-    maps::counters(outcome.seat)?.record(outcome, packet.frame_len);
-    if cpu.evictions != evictions && cpu.second >= cpu.quiet_until {
+    if cpu.evictions != cpu.evictions_told && cpu.second >= cpu.quiet_until {
         warn_of_evictions(ctx, cpu);
     }
+    let outcome = decide(&XdpFrame(ctx), maps::policy()?, &Maps, cpu);
+    maps::counters(outcome.seat)?.record(outcome, cpu.job.packet.frame_len);
     Some(match outcome.verdict() {
         Verdict::Drop => XDP_DROP,
         Verdict::Pass | Verdict::WouldDrop => XDP_PASS,
@@ -41,6 +39,7 @@ fn filter(ctx: &XdpContext) -> Option<u32> {
 
 #[inline(never)]
 fn warn_of_evictions(ctx: &XdpContext, cpu: &mut Cpu) {
+    cpu.evictions_told = cpu.evictions;
     cpu.quiet_until = cpu.second + SECONDS_BETWEEN_WARNINGS;
     warn!(ctx, "the bucket table is crowded and forgets its lightest sources; see max-sources");
 }

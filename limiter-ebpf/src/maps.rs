@@ -13,6 +13,7 @@ use limiter_common::{
     outcome::Counters,
     policy::{Policy, SEATS},
     ranges::Cell,
+    step::Step,
     table::Set,
     tables::{Control, Tables},
     total::Total,
@@ -104,4 +105,20 @@ impl Tables for Maps {
     fn bulk(&self, slot: u32, index: u32) -> Option<&Cell> {
         BULK.get_value(slot, &index)
     }
+
+    #[inline(always)]
+    fn run(&self, step: Step, policy: &Policy, cpu: &mut Cpu) -> bool {
+        // SAFETY: both pointers come from references.
+        unsafe { run_step(step, policy, cpu) != 0 }
+    }
+}
+
+/// Exported, which makes the kernel verify it once instead of at every call. The kernel then
+/// takes any pointer to be nullable.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn run_step(step: Step, policy: *const Policy, cpu: *mut Cpu) -> u32 {
+    // SAFETY: the caller passes references.
+    let (Some(policy), Some(cpu)) = (unsafe { (policy.as_ref(), cpu.as_mut()) }) else { return 1 };
+    step.run(policy, &Maps, cpu).into()
 }

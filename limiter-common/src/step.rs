@@ -1,0 +1,159 @@
+//! The parts of a decision that search or change a table.
+//!
+//! The kernel verifies each step once, on its own, instead of once for every path that leads to
+//! it. So steps share nothing but the [`Job`](crate::cpu::Job).
+
+use crate::{
+    cpu::Cpu,
+    known::{KnownSet, Rank, Shortage},
+    policy::{Budget, Policy, Rule},
+    table::{Hash, Key, Lane, reduce},
+    tables::Tables,
+    take::{Account, Taken},
+    total::{Tap, Total},
+};
+
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Step {
+    /// Finds what the lists say about the source.
+    SourceLists,
+    /// Narrows the candidate rules by `to`.
+    Destinations,
+    /// Finds whether the source is known, and asks the total without spending.
+    Queue,
+    PerSource,
+    PerSubnet,
+    Total,
+    /// Counts an admitted packet towards its source being known.
+    Learn,
+    Established,
+}
+
+impl Step {
+    /// Says whether the packet may go on.
+    #[inline(always)]
+    pub fn run(self, policy: &Policy, tables: &impl Tables, cpu: &mut Cpu) -> bool {
+        let mut runner = Runner { policy, rule: policy.rule(cpu.job.version), tables, cpu };
+        let goes_on = match self {
+            Self::SourceLists => runner.source_lists(),
+            Self::Destinations => runner.destinations(),
+            Self::Queue => runner.queue(),
+            Self::PerSource => runner.per_source(),
+            Self::PerSubnet => runner.per_subnet(),
+            Self::Total => runner.total(),
+            Self::Learn => runner.learn(),
+            Self::Established => runner.established(),
+        };
+        goes_on.unwrap_or(true)
+    }
+}
+
+/// Its steps give `None` when they have nothing to say.
+struct Runner<'a, T> {
+    policy: &'a Policy,
+    rule: &'a Rule,
+    tables: &'a T,
+    cpu: &'a mut Cpu,
+}
+
+impl<'a, T: Tables> Runner<'a, T> {
+    #[inline(always)]
+    fn source_lists(&mut self) -> Option<bool> {
+        self.cpu.job.listing = self.policy.listing(self.cpu.job.packet.source, self.tables);
+        None
+    }
+
+    #[inline(always)]
+    fn destinations(&mut self) -> Option<bool> {
+        let (matchers, job) = (&self.policy.matchers, &mut self.cpu.job);
+        let named = matchers.destinations.look_up(job.packet.destination);
+        job.candidates &= matchers.any_destination | named.map_or(0, |listing| listing.rules);
+        None
+    }
+
+    #[inline(always)]
+    fn known(&self) -> Option<&'a KnownSet> {
+        self.tables.known(reduce(self.cpu.job.source.0, self.policy.known_sets))
+    }
+
+    #[inline(always)]
+    fn queue(&mut self) -> Option<bool> {
+        let record = self.known()?.greet(self.cpu.job.source, self.cpu.second);
+        self.cpu.job.record = record;
+        if record.is_known(self.cpu.second) {
+            self.cpu.job.learns = 0;
+        }
+        self.tap()?.has_room(self.cpu, self.tables).into()
+    }
+
+    #[inline(always)]
+    fn account(&self, budget: &'a Budget, key: Key) -> Option<Account<'a>> {
+        Some(Account {
+            set: self.tables.buckets(key.set_index(self.policy.bucket_sets))?,
+            key,
+            budget,
+        })
+    }
+
+    #[inline(always)]
+    fn take_from_own(&mut self, budget: &'a Budget) -> Option<Taken> {
+        let account = self.account(budget, self.cpu.job.source.key(budget.salt))?;
+        Some(account.take(Rank::Senior, self.cpu, self.tables))
+    }
+
+    #[inline(always)]
+    fn per_source(&mut self) -> Option<bool> {
+        let taken = self.take_from_own(&self.rule.per_source)?;
+        if taken == Taken::Again && self.policy.shares_budgets == 0 {
+            self.cpu.job.learns = 1;
+        }
+        Some(taken != Taken::Refused)
+    }
+
+    #[inline(always)]
+    fn established(&mut self) -> Option<bool> {
+        // Tiers scale only the per-source and per-subnet budgets.
+        self.cpu.job.listing.multiplier = self.cpu.job.listing.multiplier.min(1);
+        Some(self.take_from_own(&self.rule.established)? != Taken::Refused)
+    }
+
+    #[inline(always)]
+    fn per_subnet(&mut self) -> Option<bool> {
+        let (budget, second) = (&self.rule.per_subnet, self.cpu.second);
+        let subnet = self.policy.subnet_of(self.cpu.job.packet.source);
+        let account = self.account(budget, Hash::of(subnet, &self.policy.seed).key(budget.salt))?;
+        self.cpu.job.shortage = account.shortage();
+        let rank = self.cpu.job.record.rank(self.cpu.job.shortage, second);
+        if account.take(rank, self.cpu, self.tables) != Taken::Refused {
+            return Some(true);
+        }
+        if !self.cpu.job.shortage.seen_since(second)
+            && let Some(slot) =
+                account.set.claim(account.key.tag(Lane::Shortage, Shortage::PRICE), self.cpu)
+        {
+            Shortage::note(&slot.state, second);
+        }
+        Some(false)
+    }
+
+    #[inline(always)]
+    fn tap(&self) -> Option<Tap<'a>> {
+        let total: &Total = self.tables.total(self.rule.seat)?;
+        let rank = self.cpu.job.record.rank(total.shortage(), self.cpu.second);
+        Some(Tap { total, budget: &self.rule.total, seat: self.rule.seat, rank })
+    }
+
+    #[inline(always)]
+    fn total(&mut self) -> Option<bool> {
+        let tap = self.tap()?;
+        self.cpu.job.shortage.0 = self.cpu.job.shortage.0.max(tap.total.shortage().0);
+        tap.draw(self.cpu, self.tables).into()
+    }
+
+    #[inline(always)]
+    fn learn(&mut self) -> Option<bool> {
+        self.known()?.learn(self.cpu.job.source, self.cpu.second, self.cpu.job.shortage);
+        None
+    }
+}

@@ -1,0 +1,98 @@
+//! Charges a packet to the buckets that one address has under one budget.
+
+use crate::{
+    bucket::{Charge, Meter},
+    cpu::Cpu,
+    known::{Rank, Shortage},
+    policy::Budget,
+    table::{Key, Lane, Set},
+    tables::Tables,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Taken {
+    Refused,
+    /// Admitted by a new bucket.
+    First,
+    /// Admitted by a bucket that the table remembered.
+    Again,
+}
+
+pub struct Account<'a> {
+    pub set: &'a Set,
+    pub key: Key,
+    pub budget: &'a Budget,
+}
+
+impl Account<'_> {
+    #[inline(always)]
+    pub fn shortage(&self) -> Shortage {
+        let slot = self.set.find(self.key.tag(Lane::Shortage, Shortage::PRICE));
+        Shortage(slot.map_or(0, |slot| slot.state.get()))
+    }
+
+    /// Charges the packet bucket and the byte bucket, or neither.
+    #[inline(always)]
+    pub fn take(&self, rank: Rank, cpu: &mut Cpu, tables: &impl Tables) -> Taken {
+        let Budget { packets, bytes, .. } = self.budget;
+        let frame =
+            |cpu: &Cpu| bytes.frame(cpu.job.packet.frame_len, rank, cpu.job.listing.multiplier);
+        let mut taken = Taken::First;
+        if packets.limits() {
+            if bytes.limits() && !self.has_room(Lane::Bytes, bytes, frame(cpu), cpu, tables) {
+                return Taken::Refused;
+            }
+            let charge = packets.packet(rank, cpu.job.listing.multiplier);
+            taken = self.charge(Lane::Packets, packets, charge, cpu, tables);
+        }
+        if bytes.limits() && taken != Taken::Refused {
+            taken = self.charge(Lane::Bytes, bytes, frame(cpu), cpu, tables);
+        }
+        taken
+    }
+
+    #[inline(always)]
+    fn has_room(
+        &self,
+        lane: Lane,
+        meter: &Meter,
+        charge: Charge,
+        cpu: &mut Cpu,
+        tables: &impl Tables,
+    ) -> bool {
+        let tag = self.key.tag(lane, meter.price);
+        let (written, full_at) =
+            self.set.find(tag).map_or((tag.0, 0), |slot| (slot.tag.get(), slot.state.get()));
+        charge.after_change_if(written != tag.0).debt(full_at, cpu, tables).is_some()
+    }
+
+    #[inline(always)]
+    fn charge(
+        &self,
+        lane: Lane,
+        meter: &Meter,
+        charge: Charge,
+        cpu: &mut Cpu,
+        tables: &impl Tables,
+    ) -> Taken {
+        if charge.needs > charge.depth {
+            return Taken::Refused;
+        }
+        let tag = self.key.tag(lane, meter.price);
+        let (slot, taken) = match self.set.find(tag) {
+            Some(slot) => (slot, Taken::Again),
+            None => match self.set.claim(tag, cpu) {
+                Some(slot) => (slot, Taken::First),
+                None => return Taken::First,
+            },
+        };
+        let written = slot.tag.get();
+        if !charge.after_change_if(written != tag.0).apply(&slot.state, cpu, tables) {
+            return Taken::Refused;
+        }
+        if written != tag.0 {
+            slot.tag.replace(written, tag.0);
+        }
+        taken
+    }
+}
