@@ -5,6 +5,7 @@ use crate::{
     packet::Packet,
     policy::SEATS,
     ranges::Listing,
+    refusal::Refusal,
     table::Hash,
     tables::Tables,
     time::{NANOSECOND, SECOND, Time},
@@ -26,6 +27,7 @@ pub struct Cpu {
     /// The second from which the program may warn again.
     pub quiet_until: u64,
     pub job: Job,
+    pub refusal: Refusal,
     /// Unspent packet and byte time that this CPU took from each seat's total.
     pub leases: [[Time; 2]; SEATS],
 }
@@ -54,6 +56,7 @@ impl Cpu {
     pub fn catch_up(&mut self, tables: &impl Tables) {
         let tick = tables.tick();
         if tick != self.tick {
+            core::hint::cold_path();
             self.tick = tick;
             self.read_clock(tables);
         }
@@ -63,5 +66,6 @@ impl Cpu {
     pub fn read_clock(&mut self, tables: &impl Tables) {
         self.now = tables.nanoseconds() * NANOSECOND;
         self.second = self.now / SECOND;
+        self.refusal.forget();
     }
 }

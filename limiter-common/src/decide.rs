@@ -7,19 +7,21 @@ use crate::{
     packet::{Frame, TCP, UDP, kind},
     policy::{NO_RULE, Policy, Rule},
     ranges::Listing,
+    refusal::Refusal,
     step::Step,
     table::Hash,
     tables::Tables,
 };
+use core::hint::{black_box, cold_path};
 
 /// Reads `frame` into `cpu.job`, spends what it costs, and says what becomes of it.
 #[inline(always)]
 pub fn decide(frame: &impl Frame, policy: &Policy, tables: &impl Tables, cpu: &mut Cpu) -> Outcome {
     cpu.catch_up(tables);
     let mut decision = Decision { policy, tables, cpu };
-    let (seat, reason, rule_observes) = match decision.screen(frame) {
+    let (seat, reason, rule_observes) = match decision.meet_rule(frame) {
         Err(reason) => (NO_RULE, reason, false),
-        Ok(rule) => (rule.seat, decision.apply(rule, frame), rule.observe != 0),
+        Ok((rule, reason)) => (rule.seat, decision.review(rule, reason, frame), rule.observe != 0),
     };
     let observed = reason.refuses() && (rule_observes || policy.mode.observes(cpu.now));
     Outcome { seat, reason, observed }
@@ -37,32 +39,55 @@ impl<'a, T: Tables> Decision<'a, T> {
         self.tables.run(step, self.policy, self.cpu)
     }
 
-    /// Gives the rule that applies, or the reason that settles the packet before any rule.
+    /// Gives the rule that applies and what its budgets say, or the reason that settles the
+    /// packet before any rule.
     #[inline(always)]
-    fn screen(&mut self, frame: &impl Frame) -> Result<&'a Rule, Reason> {
-        let policy = self.policy;
+    fn meet_rule(&mut self, frame: &impl Frame) -> Result<(&'a Rule, Reason), Reason> {
         self.cpu.job.packet.read(frame)?;
         // The packet is read back from memory, so the verifier sees one state for all its shapes.
-        core::hint::black_box(());
-        self.cpu.job.listing = Listing::default();
-        if policy.bulk.spans != 0 || policy.lists.may_list(self.cpu.job.packet.source) {
+        black_box(());
+        if self.cpu.refusal.covers(&self.cpu.job.packet, self.policy) {
+            return Ok((self.policy.rule(self.cpu.job.version), Reason::PerSource));
+        }
+        self.cpu.refusal.forget();
+        let rule = self.screen()?;
+        if rule.precise != 0 {
+            cold_path();
+            self.cpu.read_clock(self.tables);
+        }
+        let job = &mut self.cpu.job;
+        job.source = Hash::of(self.policy.source_of(job.packet.source), &self.policy.seed);
+        Ok((rule, self.spend(rule)))
+    }
+
+    #[inline(always)]
+    fn screen(&mut self) -> Result<&'a Rule, Reason> {
+        let policy = self.policy;
+        let may_be_listed =
+            policy.bulk.spans != 0 || policy.lists.may_list(self.cpu.job.packet.source);
+        let (mut allowed_until, mut denied_until, mut named_by) = (0, 0, 0);
+        self.cpu.job.listing.multiplier = 0;
+        if may_be_listed {
+            cold_path();
             self.run(Step::SourceLists);
+            Listing { allowed_until, denied_until, rules: named_by, .. } = self.cpu.job.listing;
         }
         let (job, now) = (&mut self.cpu.job, self.cpu.now);
-        if now < job.listing.allowed_until {
+        if now < allowed_until {
             return Err(Reason::Allowlist);
         }
         if job.packet.kind == kind::NEIGHBOR_DISCOVERY {
             return Err(Reason::NeighborDiscovery);
         }
-        if now < job.listing.denied_until {
+        if now < denied_until {
             return Err(Reason::Denylist);
         }
         if job.packet.kind == kind::HIDDEN {
             return Err(Reason::Malformed);
         }
-        job.candidates = policy.matchers.candidates(&job.packet, job.listing.rules);
+        job.candidates = policy.matchers.candidates(&job.packet, named_by);
         if job.candidates & !policy.matchers.any_destination != 0 {
+            cold_path();
             self.run(Step::Destinations);
         }
         let job = &mut self.cpu.job;
@@ -73,14 +98,9 @@ impl<'a, T: Tables> Decision<'a, T> {
         Ok(policy.rule(job.version))
     }
 
+    /// What follows a refusal.
     #[inline(always)]
-    fn apply(&mut self, rule: &Rule, frame: &impl Frame) -> Reason {
-        if rule.precise != 0 {
-            self.cpu.read_clock(self.tables);
-        }
-        let job = &mut self.cpu.job;
-        job.source = Hash::of(self.policy.source_of(job.packet.source), &self.policy.seed);
-        let reason = self.spend(rule);
+    fn review(&mut self, rule: &Rule, reason: Reason, frame: &impl Frame) -> Reason {
         if reason.refuses() && self.is_established(rule, frame) {
             return Reason::Established;
         }
@@ -98,6 +118,9 @@ impl<'a, T: Tables> Decision<'a, T> {
             return Reason::Total;
         }
         if rule.per_source.exists() && !self.run(Step::PerSource) {
+            if rule.precise == 0 {
+                self.cpu.refusal = Refusal::of(&self.cpu.job.packet, self.policy);
+            }
             return Reason::PerSource;
         }
         if rule.per_subnet.exists() && !self.run(Step::PerSubnet) {

@@ -2,6 +2,7 @@
 
 use crate::{
     table::{Hash, Price},
+    tables::Tables,
     time::{SECOND, Time},
     word::Word,
 };
@@ -124,6 +125,39 @@ pub fn count(sets: &[KnownSet], second: u64) -> usize {
     sets.iter().flat_map(|set| &set.0).filter(|word| Record(word.get()).is_known(second)).count()
 }
 
+/// Sixteen bits for each set, one for each known source in it. All hints fit in a CPU's own
+/// cache, so most strangers are told from known sources without a look at the table.
+pub struct Hint<'a> {
+    word: &'a Word,
+    shift: u32,
+}
+
+pub const SETS_PER_HINT_WORD: u32 = 4;
+
+impl<'a> Hint<'a> {
+    #[inline(always)]
+    pub fn of(set_index: u32, tables: &'a impl Tables) -> Option<Self> {
+        let word = tables.hints(set_index / SETS_PER_HINT_WORD)?;
+        Some(Self { word, shift: set_index % SETS_PER_HINT_WORD * 16 })
+    }
+
+    #[inline(always)]
+    pub fn may_know(&self, hash: Hash) -> bool {
+        self.word.get() >> self.shift >> (hash.0 % 16) & 1 == 1
+    }
+
+    /// If this loses a race, the source's next admitted packet tries again.
+    #[inline(always)]
+    pub fn renew(&self, set: &KnownSet, second: u64) {
+        let (old, mut bits) = (self.word.get(), 0);
+        for word in &set.0 {
+            let record = Record(word.get());
+            bits |= u64::from(record.is_known(second)) << (record.0 >> 48 & 15);
+        }
+        self.word.replace(old, old & !(0xffff << self.shift) | bits << self.shift);
+    }
+}
+
 impl KnownSet {
     #[inline(always)]
     fn find(&self, hash: Hash) -> Option<&Word> {
@@ -147,17 +181,17 @@ impl KnownSet {
     }
 
     /// Counts an admitted packet towards being known. Only visits since `shortage` count, or
-    /// a flood that comes in pulses would earn one with each.
+    /// a flood that comes in pulses would earn one with each. Says whether the source is known.
     #[inline(always)]
-    pub fn learn(&self, hash: Hash, second: u64, shortage: Shortage) {
-        if shortage.is_on(second) {
-            return;
-        }
-        let Some(word) = self.find(hash) else { return self.enrol(hash, second) };
+    pub fn learn(&self, hash: Hash, second: u64, shortage: Shortage) -> bool {
+        let Some(word) = self.find(hash) else {
+            self.enrol(hash, second);
+            return false;
+        };
         let record = Record(word.get());
         let (visits, age) = (record.visits(second), record.age(second));
         let (visits, tenure) = match visits {
-            1.. if record.idle(second) == 0 => return,
+            1.. if record.idle(second) == 0 => return visits == VISITS,
             VISITS => (VISITS, age),
             1.. if !shortage.seen_since(second.saturating_sub(age)) => {
                 (visits + 1, if visits + 1 == VISITS { 0 } else { age })
@@ -165,6 +199,7 @@ impl KnownSet {
             _ => (1, 0),
         };
         word.set(Record::new(hash, visits, second, tenure).0);
+        visits == VISITS
     }
 
     /// Replaces the least promising candidate, but never a known source.

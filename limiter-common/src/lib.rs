@@ -17,6 +17,7 @@ pub mod outcome;
 pub mod packet;
 pub mod policy;
 pub mod ranges;
+pub mod refusal;
 pub mod step;
 pub mod table;
 pub mod tables;

@@ -2,6 +2,7 @@
 
 use crate::{address::Address, outcome::Reason};
 use bytemuck::{Pod, Zeroable};
+use core::hint::cold_path;
 use network_types::{
     eth::EthHdr,
     ip::{Ipv4Hdr, Ipv6Hdr},
@@ -18,6 +19,8 @@ pub const PROTOCOLS_WITH_PORTS: [u8; 5] = [TCP, UDP, 33, 132, 136];
 /// Stands for the port of a packet that has none.
 pub const NO_PORT: u32 = 1 << 16;
 
+const ETHER_V4: u16 = 0x0800;
+const ETHER_V6: u16 = 0x86dd;
 const MAX_VLAN_TAGS: usize = 2;
 /// RFC 8200 orders at most seven before the payload.
 const MAX_EXTENSION_HEADERS: usize = 8;
@@ -90,9 +93,16 @@ impl Packet {
         self.source_port = NO_PORT;
         self.destination_port = NO_PORT;
         self.kind = kind::HIDDEN;
-        match network_layer(frame)? {
-            (Family::V4, start) => self.read_v4(frame, start),
-            (Family::V6, start) => self.read_v6(frame, start),
+        const UNTAGGED: u32 = EthHdr::LEN as u32;
+        // Most frames take one of the first two arms, where every offset is a constant.
+        let ethernet = frame.header::<EthHdr>(0).filter(|_| frame.has_ethernet());
+        match ethernet.map(|header| u16::from_be(header.ether_type)) {
+            Some(ETHER_V4) => self.read_v4(frame, UNTAGGED),
+            Some(ETHER_V6) => self.read_v6(frame, UNTAGGED),
+            _ => match network_layer(frame)? {
+                (Family::V4, start) => self.read_v4(frame, start),
+                (Family::V6, start) => self.read_v6(frame, start),
+            },
         }
         .ok_or(Reason::Malformed)
     }
@@ -110,6 +120,7 @@ impl Packet {
         self.destination = Address::v4(ip.dst_addr);
         let protocol = ip.proto;
         if u16::from_be_bytes(ip.frags) & 0x1fff != 0 {
+            cold_path();
             self.kind = kind::LATER_FRAGMENT + u32::from(protocol);
         } else {
             let start = start + header_len;
@@ -146,6 +157,7 @@ impl Packet {
         let mut headers = 0;
         while let HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | DESTINATION = payload.protocol
         {
+            cold_path();
             if headers == MAX_EXTENSION_HEADERS {
                 return None;
             }
@@ -185,9 +197,9 @@ impl Packet {
                 plain
             }
             ICMP | ICMPV6 => match (payload.protocol, *payload.first(frame)?) {
-                (ICMP, [8]) => kind::ECHO_V4,
-                (ICMPV6, [128]) => kind::ECHO_V6,
-                (ICMPV6, [133..=136]) if payload.from_neighbor => kind::NEIGHBOR_DISCOVERY,
+                (ICMP, [8, _]) => kind::ECHO_V4,
+                (ICMPV6, [128, _]) => kind::ECHO_V6,
+                (ICMPV6, [133..=136, _]) if payload.from_neighbor => kind::NEIGHBOR_DISCOVERY,
                 _ => plain,
             },
             _ if payload.start > payload.end => return None,
@@ -221,8 +233,9 @@ enum Family {
 
 #[inline(always)]
 fn network_layer(frame: &impl Frame) -> Result<(Family, u32), Reason> {
+    cold_path();
     if !frame.has_ethernet() {
-        return match frame.header(0).map(|&[first]: &[u8; 1]| first >> 4) {
+        return match frame.header(0).map(|&[first, _]: &[u8; 2]| first >> 4) {
             Some(4) => Ok((Family::V4, 0)),
             Some(6) => Ok((Family::V6, 0)),
             _ => Err(Reason::Malformed),
@@ -232,8 +245,8 @@ fn network_layer(frame: &impl Frame) -> Result<(Family, u32), Reason> {
     let mut start = EthHdr::LEN as u32;
     for _ in 0..=MAX_VLAN_TAGS {
         match u16::from_be(ether_type) {
-            0x0800 => return Ok((Family::V4, start)),
-            0x86dd => return Ok((Family::V6, start)),
+            ETHER_V4 => return Ok((Family::V4, start)),
+            ETHER_V6 => return Ok((Family::V6, start)),
             0x8100 | 0x88a8 => {
                 ether_type = frame.header::<VlanHdr>(start).ok_or(Reason::Malformed)?.ether_type;
                 start += VlanHdr::LEN as u32;

@@ -4,7 +4,7 @@ use crate::{
     address::Address,
     bucket::Meter,
     packet::{NO_PORT, Packet, kind},
-    ranges::{Cell, Listing, Shape},
+    ranges::{Cell, Listing, MIN_FILTER_BITS, Shape},
     tables::Tables,
     time::Time,
 };
@@ -25,6 +25,8 @@ pub const SMALL_TABLE_CELLS: usize = 8192;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Policy {
+    /// Counts generations from one.
+    pub serial: u64,
     /// Keys the hash, so that nobody can aim at another source's slot.
     pub seed: [u64; 2],
     pub bucket_sets: u32,
@@ -112,7 +114,9 @@ impl SmallTable {
 
     #[inline(always)]
     pub fn may_list(&self, address: Address) -> bool {
-        self.shape.may_list(address, |index| self.cell(index))
+        // A constant shape makes for less code. An empty table's filter is all zeroes.
+        let shape = Shape { filter_bits: MIN_FILTER_BITS, spans: 1 };
+        shape.may_list(address, |index| self.cell(index))
     }
 
     #[inline(always)]

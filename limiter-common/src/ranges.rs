@@ -10,6 +10,8 @@ use bytemuck::{Pod, Zeroable};
 
 pub type Cell = [u64; 4];
 pub const BITS_PER_CELL: u32 = 256;
+/// Every small table has this many.
+pub const MIN_FILTER_BITS: u32 = 16;
 const SEARCH_STEPS: u32 = 24;
 pub const MAX_SPANS: usize = 1 << SEARCH_STEPS;
 

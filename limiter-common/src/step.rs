@@ -4,8 +4,8 @@
 //! it. So steps share nothing but the [`Job`](crate::cpu::Job).
 
 use crate::{
-    cpu::Cpu,
-    known::{KnownSet, Rank, Shortage},
+    cpu::{Cpu, Job},
+    known::{Hint, Rank, Record, Shortage},
     policy::{Budget, Policy, Rule},
     table::{Hash, Key, Lane, reduce},
     tables::Tables,
@@ -73,13 +73,17 @@ impl<'a, T: Tables> Runner<'a, T> {
     }
 
     #[inline(always)]
-    fn known(&self) -> Option<&'a KnownSet> {
-        self.tables.known(reduce(self.cpu.job.source.0, self.policy.known_sets))
+    fn known_index(&self) -> u32 {
+        reduce(self.cpu.job.source.0, self.policy.known_sets)
     }
 
     #[inline(always)]
     fn queue(&mut self) -> Option<bool> {
-        let record = self.known()?.greet(self.cpu.job.source, self.cpu.second);
+        let (index, source) = (self.known_index(), self.cpu.job.source);
+        let mut record = Record::default();
+        if Hint::of(index, self.tables)?.may_know(source) {
+            record = self.tables.known(index)?.greet(source, self.cpu.second);
+        }
         self.cpu.job.record = record;
         if record.is_known(self.cpu.second) {
             self.cpu.job.learns = 0;
@@ -153,7 +157,15 @@ impl<'a, T: Tables> Runner<'a, T> {
 
     #[inline(always)]
     fn learn(&mut self) -> Option<bool> {
-        self.known()?.learn(self.cpu.job.source, self.cpu.second, self.cpu.job.shortage);
+        let (Job { source, shortage, .. }, second) = (self.cpu.job, self.cpu.second);
+        if shortage.is_on(second) {
+            return None;
+        }
+        let (set, hint) =
+            (self.tables.known(self.known_index())?, Hint::of(self.known_index(), self.tables)?);
+        if set.learn(source, second, shortage) && !hint.may_know(source) {
+            hint.renew(set, second);
+        }
         None
     }
 }

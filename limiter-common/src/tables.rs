@@ -2,6 +2,7 @@
 
 use crate::{
     cpu::Cpu, known::KnownSet, policy::Policy, ranges::Cell, step::Step, table::Set, total::Total,
+    word::Word,
 };
 
 pub trait Tables: Sized {
@@ -11,6 +12,7 @@ pub trait Tables: Sized {
     fn tick(&self) -> u64;
     fn buckets(&self, index: u32) -> Option<&Set>;
     fn known(&self, index: u32) -> Option<&KnownSet>;
+    fn hints(&self, index: u32) -> Option<&Word>;
     fn total(&self, seat: u32) -> Option<&Total>;
     fn bulk(&self, slot: u32, index: u32) -> Option<&Cell>;
 
@@ -25,7 +27,7 @@ pub trait Tables: Sized {
 #[repr(C)]
 pub struct Control {
     /// Which of the two policies is in force. Writing it commits a change.
-    pub generation: crate::word::Word,
+    pub generation: Word,
     /// The time in nanoseconds, for a program loaded with a supplied clock.
-    pub clock: crate::word::Word,
+    pub clock: Word,
 }

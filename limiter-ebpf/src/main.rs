@@ -27,6 +27,7 @@ pub fn limiter(ctx: XdpContext) -> u32 {
 fn filter(ctx: &XdpContext) -> Option<u32> {
     let cpu = maps::cpu()?;
     if cpu.evictions != cpu.evictions_told && cpu.second >= cpu.quiet_until {
+        core::hint::cold_path();
         warn_of_evictions(ctx, cpu);
     }
     let outcome = decide(&XdpFrame(ctx), maps::policy()?, &Maps, cpu);

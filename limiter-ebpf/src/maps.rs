@@ -1,4 +1,4 @@
-//! The maps. User space sets the sizes of `BUCKETS` and `KNOWN` when it loads the program.
+//! The maps. User space sets the sizes of `BUCKETS`, `KNOWN` and `HINTS` when it loads them.
 
 use aya_ebpf::{
     Global,
@@ -17,6 +17,7 @@ use limiter_common::{
     table::Set,
     tables::{Control, Tables},
     total::Total,
+    word::Word,
 };
 
 /// Also aligns the values to cache lines.
@@ -34,6 +35,8 @@ static BULK: ArrayOfMaps<Array<Cell, 1, { MAPPED | ANY_SIZE }>, 3> = ArrayOfMaps
 static BUCKETS: Array<Set, 1, MAPPED> = Array::new();
 #[btf_map]
 static KNOWN: Array<KnownSet, 1, MAPPED> = Array::new();
+#[btf_map]
+static HINTS: Array<Word, 1, MAPPED> = Array::new();
 #[btf_map]
 static TOTALS: Array<Total, { SEATS }, MAPPED> = Array::new();
 #[btf_map]
@@ -94,6 +97,11 @@ impl Tables for Maps {
     #[inline(always)]
     fn known(&self, index: u32) -> Option<&KnownSet> {
         KNOWN.get(index)
+    }
+
+    #[inline(always)]
+    fn hints(&self, index: u32) -> Option<&Word> {
+        HINTS.get(index)
     }
 
     #[inline(always)]

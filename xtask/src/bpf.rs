@@ -25,8 +25,14 @@ pub fn has_linker() -> bool {
 
 /// A cargo command for the BPF target, unaffected by the settings of a surrounding host build.
 pub fn cargo(subcommand: &str, workspace: &Path, target_dir: &Path) -> Command {
-    // v3 has compare-and-swap. The architecture only selects bindings that XDP does not use.
-    let flags = ["-Ctarget-cpu=v3", "-Clink-arg=--btf", "--cfg=bpf_target_arch=\"x86_64\""];
+    // v3 has compare-and-swap. x86-64 and arm64 read unaligned fields in one instruction.
+    // The architecture only selects bindings that XDP does not use.
+    let flags = [
+        "-Ctarget-cpu=v3",
+        "-Ctarget-feature=+allows-misaligned-mem-access",
+        "-Clink-arg=--btf",
+        "--cfg=bpf_target_arch=\"x86_64\"",
+    ];
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo
         .current_dir(workspace)

@@ -113,8 +113,7 @@ impl Changer {
 }
 
 async fn metrics(State(engine): State<Handle>) -> Result<impl IntoResponse, Refusal> {
-    let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    Ok(([(CONTENT_TYPE, format)], render_metrics(&engine.view())?))
+    Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], render_metrics(&engine.view())?))
 }
 
 async fn health(State(engine): State<Handle>) -> (StatusCode, &'static str) {

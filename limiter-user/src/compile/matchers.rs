@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 pub fn fill(matchers: &mut Matchers, rules: &[Rule]) -> Result<()> {
     let mut destinations = Vec::new();
+    matchers.any_source_port = u64::MAX;
     for (position, rule) in rules.iter().enumerate() {
         let bit = 1 << position;
         for (kind, mask) in (0..).zip(&mut matchers.kinds) {
@@ -16,8 +17,8 @@ pub fn fill(matchers: &mut Matchers, rules: &[Rule]) -> Result<()> {
             }
         }
         matchers.any_source |= bit;
-        if rule.source_ports.is_none() {
-            matchers.any_source_port |= bit;
+        if rule.source_ports.is_some() {
+            matchers.any_source_port &= !bit;
         }
         match &rule.to {
             None => matchers.any_destination |= bit,

@@ -55,8 +55,12 @@ fn compile(budget: &Budget, kind: BudgetKind, salt: u64) -> policy::Budget {
     if kind == BudgetKind::Total {
         // Byte buckets overshoot by a frame too, so leases get a little under their 1%.
         let cpus = aya::util::nr_cpus().unwrap_or(1) as u64;
-        for meter in [&mut compiled.packets, &mut compiled.bytes] {
-            meter.lease = meter.depth[2] / (128 * cpus);
+        let full_frame = compiled.bytes.cost * FULL_FRAME / BYTES_PER_COST;
+        for (token, meter) in
+            [(compiled.packets.cost, &mut compiled.packets), (full_frame, &mut compiled.bytes)]
+        {
+            meter.lease =
+                Some(meter.depth[2] / (128 * cpus)).filter(|&lease| lease >= token).unwrap_or(0);
         }
     }
     compiled

@@ -30,6 +30,10 @@ pub struct Sizes {
 }
 
 impl Sizes {
+    pub fn hint_words(self) -> u32 {
+        self.known_sets.div_ceil(known::SETS_PER_HINT_WORD)
+    }
+
     /// Two slots a source, since sets fill unevenly, and a known source for every second one.
     pub fn for_sources(max_sources: u32) -> Self {
         let sources = max_sources.max(64);
@@ -53,7 +57,7 @@ pub struct Desired<'a> {
 pub fn compile(desired: &Desired, previous: &Policy) -> Result<Box<Policy>> {
     let Desired { config, overrides, clock, now, .. } = *desired;
     let mut policy: Box<Policy> = bytemuck::zeroed_box();
-    policy.seed = previous.seed;
+    (policy.serial, policy.seed) = (previous.serial + 1, previous.seed);
     if policy.seed == [0; 2] {
         getrandom::fill(bytemuck::bytes_of_mut(&mut policy.seed))?;
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use limiter_common::{
     address::Address,
     policy::SmallTable,
-    ranges::{BITS_PER_CELL, Cell, Listing, MAX_SPANS, Shape},
+    ranges::{BITS_PER_CELL, Cell, Listing, MAX_SPANS, MIN_FILTER_BITS, Shape},
 };
 use std::collections::HashMap;
 
@@ -21,7 +21,11 @@ pub struct Table {
 
 pub fn fill(small: &mut SmallTable, layers: &[Layer]) -> Result<()> {
     let table = build(layers)?;
-    let cells = small.cells.get_mut(..table.cells.len()).context("too many list entries")?;
+    let cells = small
+        .cells
+        .get_mut(..table.cells.len())
+        .filter(|_| table.shape.filter_bits <= MIN_FILTER_BITS)
+        .context("too many list entries")?;
     cells.copy_from_slice(&table.cells);
     small.shape = table.shape;
     Ok(())
@@ -36,7 +40,7 @@ pub fn build(layers: &[Layer]) -> Result<Table> {
     let mut listings = Listings::default();
     let spans = flatten(layers, &mut listings);
     // About 32 bits of filter for each range: few strangers get as far as the search.
-    let filter_bits = (ranges.ilog2() + 5).clamp(16, 24);
+    let filter_bits = (ranges.ilog2() + 5).clamp(MIN_FILTER_BITS, 24);
     let shape = Shape { filter_bits, spans: spans.len() as u32 };
 
     let first_listing = u64::from(shape.filter_cells() + shape.spans);

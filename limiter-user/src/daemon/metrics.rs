@@ -1,17 +1,13 @@
 //! The Prometheus metrics, read from the maps at scrape time.
-//!
-//! Label values are names whose types allow nothing that would need escaping.
 
 use super::view::View;
 use crate::policy::rule::Mode;
 use anyhow::Result;
 use limiter_common::outcome::Count;
-use prometheus_client::{
-    encoding::text::encode,
-    metrics::{counter::Counter, family::Family, gauge::Gauge},
-    registry::Registry,
+use prometheus::{
+    TextEncoder,
+    proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType},
 };
-use std::sync::atomic::AtomicU64;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -19,51 +15,71 @@ macro_rules! labels {
     ($($name:ident = $value:expr),*) => { vec![$((stringify!($name), $value.to_string())),*] };
 }
 
-struct Scrape(Registry);
+#[derive(Default)]
+struct Scrape(Vec<MetricFamily>);
 
 impl Scrape {
+    fn add(
+        &mut self,
+        kind: MetricType,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels, f64)>,
+    ) {
+        let pair = |(name, value): (&str, String)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.to_owned());
+            pair.set_value(value);
+            pair
+        };
+        let metric = |(labels, value): (Labels, f64)| {
+            let (mut counter, mut gauge) = (Counter::default(), Gauge::default());
+            counter.set_value(value);
+            gauge.set_value(value);
+            let mut metric = Metric::from_label(labels.into_iter().map(pair).collect());
+            metric.set_counter(counter);
+            metric.set_gauge(gauge);
+            metric
+        };
+        let mut family = MetricFamily::default();
+        family.set_name(format!("limiter_{name}"));
+        family.set_help(help.to_owned());
+        family.set_field_type(kind);
+        family.set_metric(series.into_iter().map(metric).collect());
+        if !family.get_metric().is_empty() {
+            self.0.push(family);
+        }
+    }
+
     fn counters(
         &mut self,
         name: &str,
         help: &str,
         series: impl IntoIterator<Item = (Labels, u64)>,
     ) {
-        let family = Family::<Labels, Counter>::default();
-        for (labels, value) in series {
-            family.get_or_create(&labels).inc_by(value);
-        }
-        self.0.register(name, help, family);
+        let series = series.into_iter().map(|(labels, value)| (labels, value as f64));
+        self.add(MetricType::COUNTER, &format!("{name}_total"), help, series);
     }
 
     fn gauges(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, f64)>) {
-        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-        for (labels, value) in series {
-            family.get_or_create(&labels).set(value);
-        }
-        self.0.register(name, help, family);
+        self.add(MetricType::GAUGE, name, help, series);
     }
 
     fn counter(&mut self, name: &str, help: &str, value: u64) {
-        let counter: Counter = Counter::default();
-        counter.inc_by(value);
-        self.0.register(name, help, counter);
+        self.counters(name, help, [(Vec::new(), value)]);
     }
 
     fn gauge(&mut self, name: &str, help: &str, value: u64) {
-        let gauge: Gauge = Gauge::default();
-        gauge.set(value as i64);
-        self.0.register(name, help, gauge);
+        self.gauges(name, help, [(Vec::new(), value as f64)]);
     }
 }
 
 pub fn render(view: &View) -> Result<String> {
-    let mut scrape = Scrape(Registry::with_prefix("limiter"));
+    let mut scrape = Scrape::default();
     traffic(&mut scrape, view)?;
     policy(&mut scrape, view);
     tables(&mut scrape, view)?;
-    let mut text = String::new();
-    encode(&mut text, &scrape.0)?;
-    Ok(text)
+    Ok(TextEncoder::new().encode_to_string(&scrape.0)?)
 }
 
 fn traffic(scrape: &mut Scrape, view: &View) -> Result<()> {

@@ -15,6 +15,7 @@ use limiter_common::{
     tables::Control,
     time::SECOND,
     total::Total,
+    word::Word,
 };
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -51,6 +52,7 @@ pub fn shared(sizes: Sizes) -> Vec<Expected> {
         Expected::of::<u32>("BULK", MapType::ArrayOfMaps, 3),
         Expected::of::<Set>("BUCKETS", MapType::Array, sizes.bucket_sets),
         Expected::of::<KnownSet>("KNOWN", MapType::Array, sizes.known_sets),
+        Expected::of::<Word>("HINTS", MapType::Array, sizes.hint_words()),
         Expected::of::<Total>("TOTALS", MapType::Array, SEATS as u32),
         Expected::of::<Cpu>("CPUS", MapType::PerCpuArray, 1),
         Expected::of::<()>("AYA_LOGS", MapType::RingBuf, 1 << 17),

@@ -82,6 +82,7 @@ impl Loader {
             .btf(None)
             .map_max_entries("BUCKETS", self.sizes.bucket_sets)
             .map_max_entries("KNOWN", self.sizes.known_sets)
+            .map_max_entries("HINTS", self.sizes.hint_words())
             .override_global("SUPPLIED_CLOCK", &supplied, true)
             .override_global("HAS_ETHERNET", &ethernet, true);
         for map in maps::shared(self.sizes) {
