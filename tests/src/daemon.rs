@@ -137,6 +137,39 @@ impl Host {
         fs::read_to_string(self.files.path("log")).unwrap_or_default()
     }
 
+    pub fn pins(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.files.pin_dir()).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    /// Sends a request to the control socket, and gives the status, head and body of the reply.
+    pub fn api(&self, request_line: &str, body: &str) -> (u16, String, String) {
+        let head = format!(
+            "{request_line} HTTP/1.0\r\ncontent-type: application/json\r\ncontent-length: {}",
+            body.len()
+        );
+        let stream = std::os::unix::net::UnixStream::connect(self.files.path("socket")).unwrap();
+        exchange(stream, format!("{head}\r\n\r\n{body}").as_bytes()).unwrap()
+    }
+
+    /// Sends one frame, and gives the verdict and reason under which it was counted.
+    pub fn fate(&self, frame: &crate::frame::Frame) -> String {
+        let before = self.metrics();
+        crate::traffic::Sender::new(&self.wire).repeat(frame, 1);
+        let mut changed = None;
+        wait_until("the frame is counted", || {
+            let is_new = |line: &&str| {
+                line.starts_with("limiter_packets_total") && !before.lines().any(|old| old == *line)
+            };
+            changed = self.metrics().lines().find(is_new).map(str::to_owned);
+            changed.is_some()
+        });
+        changed.unwrap().split('"').skip(5).step_by(2).collect::<Vec<_>>().join(" ")
+    }
+
     pub fn metrics(&self) -> String {
         http_get(&self.wire.host, 9480, "/metrics").expect("no metrics").1
     }

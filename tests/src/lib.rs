@@ -4,10 +4,12 @@
 //! for sockets, stores and pins. The kernel removes it all when the process ends, however it ends.
 
 pub mod baselines;
+pub mod campaign;
 pub mod daemon;
 pub mod frame;
 pub mod kernel;
 pub mod net;
+pub mod prometheus;
 pub mod sandbox;
 pub mod traffic;
 
@@ -20,7 +22,7 @@ use std::{
 /// A file that cargo built with the same profile as the running program.
 pub fn built(name: &str) -> PathBuf {
     let program = std::env::current_exe().unwrap();
-    let mut candidates = program.ancestors().skip(1).take(2).map(|folder| folder.join(name));
+    let mut candidates = program.ancestors().skip(1).take(3).map(|folder| folder.join(name));
     candidates
         .find(|path| path.is_file())
         .unwrap_or_else(|| panic!("{name} is not built; use cargo xtask"))

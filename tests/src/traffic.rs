@@ -126,6 +126,21 @@ impl Sender {
         self.paced(frame, f64::MAX, duration)
     }
 
+    /// Floods for as long as `work` takes, ten minutes at most, and gives the count.
+    pub fn during(&self, frame: &Frame, work: impl FnOnce()) -> u64 {
+        let (running, ended) = std::sync::mpsc::channel::<()>();
+        let is_running = move || ended.try_recv() == Err(std::sync::mpsc::TryRecvError::Empty);
+        thread::scope(|scope| {
+            let rounds = (0..30_000).take_while(move |_| is_running());
+            let flood =
+                scope.spawn(|| rounds.map(|_| self.paced(frame, 100_000.0, seconds(0.02))).sum());
+            let running = running;
+            work();
+            drop(running);
+            flood.join().unwrap()
+        })
+    }
+
     /// Forges the source of each frame.
     pub fn spoof(
         &self,

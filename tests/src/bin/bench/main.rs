@@ -4,9 +4,11 @@
 mod packet_cost;
 mod peers;
 mod series;
+mod shortage;
 
 fn main() {
-    let tables: [(&str, fn()); _] = [("packets", packet_cost::run), ("peers", peers::run)];
+    let tables: [(&str, fn()); _] =
+        [("packets", packet_cost::run), ("peers", peers::run), ("shortage", shortage::run)];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
     let names = tables.map(|(name, _)| name);
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the tables are {names:?}");

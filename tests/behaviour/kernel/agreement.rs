@@ -1,0 +1,175 @@
+//! Gives the program and the model the same seeded policies and packets.
+
+use super::model::{Budget, Model, Rule};
+use fastrand::Rng;
+use limiter_tests::{
+    frame::{ACK, Frame, SYN, address},
+    kernel::Kernel,
+};
+use std::{collections::BTreeMap, fmt::Write};
+
+fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
+    *random.choice(options).unwrap()
+}
+
+fn sometimes<T>(random: &mut Rng, one_in: u8, make: impl FnOnce(&mut Rng) -> T) -> Option<T> {
+    (random.u8(..one_in) == 0).then(|| make(random))
+}
+
+fn budget(random: &mut Rng) -> Budget {
+    let packets = (pick(random, &[4, 20, 125]), 2 * random.i64(1..8));
+    let bytes = (pick(random, &[1000, 8000, 40_000]), 200 * random.i64(1..20));
+    let (has_packets, has_bytes) = pick(random, &[(true, false), (false, true), (true, true)]);
+    Budget { packets: has_packets.then_some(packets), bytes: has_bytes.then_some(bytes) }
+}
+
+fn rule(random: &mut Rng) -> Rule {
+    let protocol = pick(
+        random,
+        &["any", "any", "tcp", "udp", "udp", "tcp-syn", "icmp", "icmp-echo", "fragment", "47"],
+    );
+    let has_ports = ["any", "tcp", "udp", "tcp-syn"].contains(&protocol);
+    let mut ports = || {
+        sometimes(random, 3, |random| (random.u16(0..3), random.u16(2..5))).filter(|_| has_ports)
+    };
+    Rule {
+        protocol,
+        ports: ports(),
+        source_ports: ports(),
+        to: sometimes(random, 4, |random| {
+            pick(random, &["192.0.2.1/32", "192.0.2.0/24", "2001:db8::/127"]).parse().unwrap()
+        }),
+        observe: random.u8(..6) == 0,
+        budgets: [1, 3, 3].map(|one_in| sometimes(random, one_in, budget)),
+    }
+}
+
+pub fn model(random: &mut Rng) -> Model {
+    let networks = [
+        "10.0.0.1/32",
+        "10.0.1.0/31",
+        "10.0.2.0/24",
+        "2001:db8:1::/64",
+        "2001:db8:2::/48",
+        "2001:db8:0:1::1/128",
+    ];
+    let mut list =
+        || (0..random.u8(..3)).map(|_| pick(random, &networks).parse().unwrap()).collect();
+    Model {
+        allow: list(),
+        deny: list(),
+        rules: (0..random.u8(1..7)).map(|_| rule(random)).collect(),
+        ..Model::default()
+    }
+}
+
+pub fn as_toml(model: &Model) -> String {
+    let quoted = |list: &[ipnet::IpNet]| list.iter().map(ToString::to_string).collect::<Vec<_>>();
+    let mut text = format!(
+        "max-sources = 10_000\nallow = {:?}\ndeny = {:?}\n",
+        quoted(&model.allow),
+        quoted(&model.deny)
+    );
+    for (position, rule) in model.rules.iter().enumerate() {
+        let mut lines =
+            vec![format!("[[rule]]\nname = '{position}'\nprotocol = '{}'", rule.protocol)];
+        lines.extend(rule.observe.then(|| "mode = 'observe'".to_owned()));
+        lines.extend(rule.ports.map(|(low, high)| format!("ports = ['{low}-{high}']")));
+        lines.extend(
+            rule.source_ports.map(|(low, high)| format!("source-ports = ['{low}-{high}']")),
+        );
+        lines.extend(rule.to.map(|network| format!("to = ['{network}']")));
+        for (key, budget) in ["per-source", "per-subnet", "total"].into_iter().zip(rule.budgets) {
+            let Some(Budget { packets, bytes }) = budget else { continue };
+            lines
+                .extend(packets.map(|(rate, burst)| {
+                    format!("{key}.rate = '{rate}/s'\n{key}.burst = {burst}")
+                }));
+            lines.extend(bytes.map(|(rate, burst)| {
+                format!("{key}.bandwidth = '{rate}B/s'\n{key}.bandwidth-burst = '{burst}B'")
+            }));
+        }
+        writeln!(text, "{}", lines.join("\n")).unwrap();
+    }
+    text
+}
+
+pub fn frame(random: &mut Rng) -> Frame {
+    let [a, b, c] = [(); 3].map(|()| random.u8(..3));
+    let (source, destination) = match random.bool() {
+        true => (format!("10.0.{a}.{b}"), format!("192.0.2.{c}")),
+        false => (format!("2001:db8:{a}:{b}::{}", random.u8(..3)), format!("2001:db8::{c}")),
+    };
+    let plain = Frame {
+        destination: address(&destination),
+        port: random.u16(..6),
+        source_port: random.u16(..6),
+        hop_limit: pick(random, &[64, 255]),
+        vlan_tags: pick(random, &[0, 0, 0, 0, 0, 0, 1, 1, 2, 2, 3]),
+        options: pick(random, &[0, 0, 0, 1, 4]),
+        fragment: sometimes(random, 6, |random| random.u16(..3)),
+        cut: sometimes(random, 30, |_| 0),
+        payload: vec![0; random.usize(..600)],
+        ..Frame::from(&source)
+    };
+    match random.u8(..8) {
+        0..2 => plain.tcp(pick(random, &[SYN, ACK, SYN | ACK])),
+        2 => plain.icmp(pick(random, &[0, 8, 128, 133, 136, 137])),
+        3 => Frame { protocol: 47, ..plain },
+        _ => plain,
+    }
+}
+
+#[test]
+fn verdicts_and_counters_agree_with_a_plain_model() {
+    let mut reasons_seen = std::collections::BTreeSet::new();
+    for seed in 0..12 {
+        let random = &mut Rng::with_seed(seed);
+        let mut model = model(random);
+        let (config, mut now) = (as_toml(&model), 0);
+        let kernel = Kernel::new(&config);
+        let mut expected = BTreeMap::<_, (u64, u64)>::new();
+        // Under two seconds in all, so that nobody becomes known.
+        for _ in 0..1500 {
+            now += pick(random, &[0, 0, 1, 999, 2_000_003, 4_000_000]);
+            let frame = frame(random);
+            let (position, reasons) = model.decide(&frame, now);
+            let refused = ["malformed", "denylist", "per_source", "per_subnet", "total"]
+                .contains(&reasons[0]);
+            let observed = position.is_some_and(|position| model.rules[position].observe);
+            let verdict = if !refused {
+                "pass"
+            } else if observed {
+                "would_drop"
+            } else {
+                "drop"
+            };
+            kernel.at(now as u64);
+            let reason = if reasons.len() > 1 {
+                kernel.reason(&frame)
+            } else {
+                assert_eq!(
+                    kernel.passes(&frame),
+                    verdict != "drop",
+                    "seed {seed}: {reasons:?} {frame:?}\n{config}"
+                );
+                reasons[0]
+            };
+            assert!(reasons.contains(&reason), "seed {seed}: {reason} is none of {reasons:?}");
+            let count = expected
+                .entry((
+                    position.map_or(String::new(), |position| position.to_string()),
+                    verdict,
+                    reason,
+                ))
+                .or_default();
+            *count = (count.0 + 1, count.1 + frame.bytes().len() as u64);
+            reasons_seen.insert(reason);
+        }
+        assert!(now < 2_000_000_000);
+        let counted =
+            kernel.counts().into_iter().map(|(key, count)| (key, (count.packets, count.bytes)));
+        assert_eq!(counted.collect::<BTreeMap<_, _>>(), expected, "seed {seed}\n{config}");
+    }
+    assert_eq!(reasons_seen.len(), 9, "{reasons_seen:?}");
+}
