@@ -24,6 +24,9 @@ pub struct Cpu {
     pub evictions: u64,
     /// `evictions` at the last warning.
     pub evictions_told: u64,
+    /// Bans made, and those for which there was no room.
+    pub bans: u64,
+    pub bans_missed: u64,
     /// The second from which the program may warn again.
     pub quiet_until: u64,
     pub job: Job,

@@ -57,6 +57,9 @@ impl<'a, T: Tables> Decision<'a, T> {
         }
         let job = &mut self.cpu.job;
         job.source = Hash::of(self.policy.source_of(job.packet.source), &self.policy.seed);
+        if self.may_ban(rule) && !self.run(Step::Ban) {
+            return Ok((rule, Reason::Banned));
+        }
         Ok((rule, self.spend(rule)))
     }
 
@@ -98,11 +101,20 @@ impl<'a, T: Tables> Decision<'a, T> {
         Ok(policy.rule(job.version))
     }
 
+    /// Addresses in a tier stand for many people, and are never banned.
+    #[inline(always)]
+    fn may_ban(&self, rule: &Rule) -> bool {
+        rule.ban.salt != 0 && self.cpu.job.listing.multiplier == 0
+    }
+
     /// What follows a refusal.
     #[inline(always)]
     fn review(&mut self, rule: &Rule, reason: Reason, frame: &impl Frame) -> Reason {
-        if reason.refuses() && self.is_established(rule, frame) {
+        if reason.is_over_limit() && self.is_established(rule, frame) {
             return Reason::Established;
+        }
+        if reason == Reason::PerSource && self.may_ban(rule) {
+            self.run(Step::Offence);
         }
         reason
     }

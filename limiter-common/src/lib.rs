@@ -9,6 +9,7 @@
 #![cfg_attr(target_arch = "bpf", allow(internal_features))]
 
 pub mod address;
+pub mod ban;
 pub mod bucket;
 pub mod cpu;
 pub mod decide;
@@ -22,6 +23,7 @@ pub mod step;
 pub mod table;
 pub mod tables;
 pub mod take;
+pub mod tally;
 pub mod time;
 pub mod total;
 pub mod word;

@@ -13,6 +13,7 @@ pub enum Reason {
     WithinLimit,
     Malformed,
     Denylist,
+    Banned,
     PerSource,
     PerSubnet,
     Total,
@@ -28,11 +29,21 @@ impl Reason {
         Self::Malformed,
         Self::Denylist,
     ];
-    pub const WITH_RULE: &[Self] =
-        &[Self::Established, Self::WithinLimit, Self::PerSource, Self::PerSubnet, Self::Total];
+    pub const WITH_RULE: &[Self] = &[
+        Self::Established,
+        Self::WithinLimit,
+        Self::Banned,
+        Self::PerSource,
+        Self::PerSubnet,
+        Self::Total,
+    ];
 
     pub fn refuses(self) -> bool {
         self as u8 >= Self::Malformed as u8
+    }
+
+    pub fn is_over_limit(self) -> bool {
+        self as u8 >= Self::PerSource as u8
     }
 
     pub fn name(self) -> &'static str {
@@ -45,6 +56,7 @@ impl Reason {
             Self::WithinLimit => "within_limit",
             Self::Malformed => "malformed",
             Self::Denylist => "denylist",
+            Self::Banned => "banned",
             Self::PerSource => "per_source",
             Self::PerSubnet => "per_subnet",
             Self::Total => "total",

@@ -2,6 +2,7 @@
 
 use crate::{
     address::Address,
+    ban::BanTerms,
     bucket::Meter,
     packet::{NO_PORT, Packet, kind},
     ranges::{Cell, Listing, MIN_FILTER_BITS, Shape},
@@ -167,6 +168,7 @@ pub struct Rule {
     pub per_subnet: Budget,
     pub total: Budget,
     pub established: Budget,
+    pub ban: BanTerms,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

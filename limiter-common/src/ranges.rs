@@ -23,7 +23,7 @@ pub struct Listing {
     pub denied_until: Time,
     /// One bit for each rule that names the address.
     pub rules: u64,
-    /// Scales the address's budgets, if above one.
+    /// Scales the address's budgets. Zero outside any tier.
     pub multiplier: u64,
 }
 

@@ -4,12 +4,14 @@
 //! it. So steps share nothing but the [`Job`](crate::cpu::Job).
 
 use crate::{
+    ban::BanKey,
     cpu::{Cpu, Job},
     known::{Hint, Rank, Record, Shortage},
     policy::{Budget, Policy, Rule},
-    table::{Hash, Key, Lane, reduce},
+    table::{Hash, Key, Lane, Set, reduce},
     tables::Tables,
     take::{Account, Taken},
+    tally::Threshold,
     total::{Tap, Total},
 };
 
@@ -20,6 +22,10 @@ pub enum Step {
     SourceLists,
     /// Narrows the candidate rules by `to`.
     Destinations,
+    /// Stops a banned source.
+    Ban,
+    /// Counts a refusal towards a ban.
+    Offence,
     /// Finds whether the source is known, and asks the total without spending.
     Queue,
     PerSource,
@@ -38,6 +44,8 @@ impl Step {
         let goes_on = match self {
             Self::SourceLists => runner.source_lists(),
             Self::Destinations => runner.destinations(),
+            Self::Ban => runner.ban(),
+            Self::Offence => runner.offence(),
             Self::Queue => runner.queue(),
             Self::PerSource => runner.per_source(),
             Self::PerSubnet => runner.per_subnet(),
@@ -73,6 +81,41 @@ impl<'a, T: Tables> Runner<'a, T> {
     }
 
     #[inline(always)]
+    fn ban_key(&self) -> BanKey {
+        BanKey {
+            source: self.policy.source_of(self.cpu.job.packet.source),
+            salt: self.rule.ban.salt,
+        }
+    }
+
+    #[inline(always)]
+    fn ban(&mut self) -> Option<bool> {
+        Some(self.tables.banned_until(&self.ban_key()) <= self.cpu.now)
+    }
+
+    #[inline(always)]
+    fn offence(&mut self) -> Option<bool> {
+        let (terms, key) = (&self.rule.ban, self.cpu.job.source.key(self.rule.ban.salt));
+        Threshold { count: terms.drops, within: terms.within }.add(
+            1,
+            self.set(key)?,
+            key,
+            Lane::Packets,
+            self.cpu,
+        )?;
+        let is_banned = self.tables.ban(&self.ban_key(), self.cpu.now + terms.length);
+        self.cpu.bans += u64::from(is_banned);
+        self.cpu.bans_missed += u64::from(!is_banned);
+        self.cpu.refusal.forget();
+        None
+    }
+
+    #[inline(always)]
+    fn set(&self, key: Key) -> Option<&'a Set> {
+        self.tables.buckets(key.set_index(self.policy.bucket_sets))
+    }
+
+    #[inline(always)]
     fn known_index(&self) -> u32 {
         reduce(self.cpu.job.source.0, self.policy.known_sets)
     }
@@ -88,16 +131,13 @@ impl<'a, T: Tables> Runner<'a, T> {
         if record.is_known(self.cpu.second) {
             self.cpu.job.learns = 0;
         }
-        self.tap()?.has_room(self.cpu, self.tables).into()
+        // A rule that bans must hear from the source's own budget, in a shortage too.
+        (self.rule.ban.salt != 0 || self.tap()?.has_room(self.cpu, self.tables)).into()
     }
 
     #[inline(always)]
     fn account(&self, budget: &'a Budget, key: Key) -> Option<Account<'a>> {
-        Some(Account {
-            set: self.tables.buckets(key.set_index(self.policy.bucket_sets))?,
-            key,
-            budget,
-        })
+        Some(Account { set: self.set(key)?, key, budget })
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 //! A slot is a tag and a state. The state is the time after which the slot says nothing, so an
 //! expired slot is a free one and nothing ever has to be swept.
 
-use crate::{address::Address, cpu::Cpu, time::Time, word::Word};
+use crate::{address::Address, cpu::Cpu, tally::Tally, time::Time, word::Word};
 use bytemuck::{Pod, Zeroable};
 
 pub const WAYS: usize = 4;
@@ -78,13 +78,20 @@ impl Price {
     const BITS: u32 = 12;
     const MASK: u64 = (1 << Self::BITS) - 1;
 
+    /// Marks a [`Tally`]. No time is this large.
+    pub const TALLY: Self = Self(Self::MASK);
+
     pub const fn of(token: Time) -> Self {
         let exponent = (token | 64).ilog2() as u64 - 6;
         Self(exponent << 6 | (token >> exponent) & 63)
     }
 
-    /// `debt` in 64ths of a token.
-    fn tokens(self, debt: Time) -> u64 {
+    /// What a slot owes, in 64ths of a token. A tally owes its count.
+    #[inline(always)]
+    fn tokens(self, state: u64, debt: Time) -> u64 {
+        if self.0 & Self::MASK == Self::TALLY.0 {
+            return Tally(state).count() * 64;
+        }
         (debt >> (self.0 >> 6 & 63)).min(1 << 50) * 64 / (64 | self.0 & 63)
     }
 }
@@ -111,6 +118,14 @@ impl Set {
         self.0.iter().find(|slot| tag.same_owner(slot.tag.get()))
     }
 
+    #[inline(always)]
+    pub fn find_or_claim(&self, tag: Tag, cpu: &mut Cpu) -> Option<&Slot> {
+        match self.find(tag) {
+            None => self.claim(tag, cpu),
+            found => found,
+        }
+    }
+
     /// Takes over the slot that owes the fewest tokens: one packet of noise owes at most one,
     /// so noise cannot push a flooding source out.
     ///
@@ -129,7 +144,7 @@ impl Set {
             // Of the free slots, take an unused one first: tags tell who has been here before.
             let owed = match state.saturating_sub(cpu.now) {
                 0 => u64::from(owner != 0),
-                debt => 2 + Price(owner).tokens(debt),
+                debt => 2 + Price(owner).tokens(state, debt),
             };
             if owed < least {
                 (victim, least, victim_state, victim_tag) = (slot, owed, state, owner);

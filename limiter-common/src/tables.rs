@@ -1,8 +1,8 @@
 //! What a decision needs from its surroundings: BPF maps in the kernel, plain memory elsewhere.
 
 use crate::{
-    cpu::Cpu, known::KnownSet, policy::Policy, ranges::Cell, step::Step, table::Set, total::Total,
-    word::Word,
+    ban::BanKey, cpu::Cpu, known::KnownSet, policy::Policy, ranges::Cell, step::Step, table::Set,
+    time::Time, total::Total, word::Word,
 };
 
 pub trait Tables: Sized {
@@ -15,6 +15,11 @@ pub trait Tables: Sized {
     fn hints(&self, index: u32) -> Option<&Word>;
     fn total(&self, seat: u32) -> Option<&Total>;
     fn bulk(&self, slot: u32, index: u32) -> Option<&Cell>;
+
+    /// Zero for a source that is not banned.
+    fn banned_until(&self, key: &BanKey) -> Time;
+    /// Fails when there are too many.
+    fn ban(&self, key: &BanKey, until: Time) -> bool;
 
     /// The XDP program routes this through a function that the kernel verifies apart.
     fn run(&self, step: Step, policy: &Policy, cpu: &mut Cpu) -> bool {

@@ -3,11 +3,12 @@
 use aya_ebpf::{
     Global,
     bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE},
-    btf_maps::{Array, ArrayOfMaps, PerCpuArray},
+    btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray},
     helpers::{bpf_ktime_get_ns, generated::bpf_jiffies64},
     macros::btf_map,
 };
 use limiter_common::{
+    ban::{BanKey, MAX_BANS},
     cpu::Cpu,
     known::KnownSet,
     outcome::Counters,
@@ -16,6 +17,7 @@ use limiter_common::{
     step::Step,
     table::Set,
     tables::{Control, Tables},
+    time::Time,
     total::Total,
     word::Word,
 };
@@ -39,6 +41,8 @@ static KNOWN: Array<KnownSet, 1, MAPPED> = Array::new();
 static HINTS: Array<Word, 1, MAPPED> = Array::new();
 #[btf_map]
 static TOTALS: Array<Total, { SEATS }, MAPPED> = Array::new();
+#[btf_map]
+static BANS: HashMap<BanKey, Time, MAX_BANS> = HashMap::new();
 #[btf_map]
 static CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
 /// The only map that interfaces do not share.
@@ -112,6 +116,17 @@ impl Tables for Maps {
     #[inline(always)]
     fn bulk(&self, slot: u32, index: u32) -> Option<&Cell> {
         BULK.get_value(slot, &index)
+    }
+
+    #[inline(always)]
+    fn banned_until(&self, key: &BanKey) -> Time {
+        // SAFETY: the map is preallocated, so the memory stays valid even if the ban is lifted.
+        BANS.get_ptr(key).map_or(0, |until| unsafe { *until })
+    }
+
+    #[inline(always)]
+    fn ban(&self, key: &BanKey, until: Time) -> bool {
+        BANS.insert(key, until, 0).is_ok()
     }
 
     #[inline(always)]

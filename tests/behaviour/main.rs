@@ -2,9 +2,13 @@
 
 mod attaching;
 mod bad_input;
+mod bans;
 mod commands;
 mod established;
+mod feeds;
 mod floods;
 mod kernel;
+mod list_files;
+mod lockout;
 mod metrics;
 mod restarts;

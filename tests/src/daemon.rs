@@ -104,6 +104,13 @@ impl Host {
         });
     }
 
+    /// A figure from `/proc/PID/status`, in MiB.
+    pub fn memory(&self, field: &str) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.as_ref().unwrap().0.id()
     }

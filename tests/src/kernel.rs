@@ -74,7 +74,7 @@ impl Kernel {
 
     /// Adds overrides, and layers in the small and the bulk table, to the configuration.
     pub fn push(&mut self, overrides: &Overrides, mut small: Vec<Layer>, bulk: &[Layer]) {
-        small.extend(lists::configured(&self.config));
+        small.extend(lists::configured(&self.config, |_| None));
         let desired = Desired {
             config: &self.config,
             overrides,

@@ -29,7 +29,7 @@ pub fn cargo(subcommand: &str, workspace: &Path, target_dir: &Path) -> Command {
     // The architecture only selects bindings that XDP does not use.
     let flags = [
         "-Ctarget-cpu=v3",
-        "-Ctarget-feature=+allows-misaligned-mem-access",
+        "-Clink-arg=--cpu-features=+allows-misaligned-mem-access",
         "-Clink-arg=--btf",
         "--cfg=bpf_target_arch=\"x86_64\"",
     ];

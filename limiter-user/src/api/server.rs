@@ -19,6 +19,7 @@ use axum::{
 };
 
 const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_IMPORT_BYTES: usize = 128 << 20;
 
 pub fn public(engine: Handle) -> Router {
     Router::new().route("/metrics", get(metrics)).route("/healthz", get(health)).with_state(engine)
@@ -30,6 +31,14 @@ pub fn control(engine: Handle) -> Router {
         .route("/v1/config", get(config))
         .route("/v1/reload", post(reload))
         .route("/v1/lists/{list}", get(entries).post(add_entries).delete(remove_entries))
+        .route(
+            "/v1/lists/{list}/import",
+            post(add_entries).delete(remove_entries).layer(DefaultBodyLimit::max(MAX_IMPORT_BYTES)),
+        )
+        .route("/v1/confirm", post(confirm))
+        .route("/v1/feeds", get(feeds))
+        .route("/v1/feeds/refresh", post(refresh_feeds))
+        .route("/v1/bans", get(bans).delete(lift_bans))
         .route("/v1/limits", get(limits))
         .route("/v1/limits/{rule}", put(set_limit).delete(reset_limits))
         .route("/v1/mode", put(set_mode).delete(reset_modes))
@@ -131,8 +140,29 @@ async fn config(State(engine): State<Handle>) -> Json<Config> {
     Json(engine.view().config())
 }
 
-async fn reload(changer: Changer) -> Reply<Done> {
-    changer.run(Engine::reload).await
+async fn reload(changer: Changer, request: Option<Json<Reload>>) -> Reply<Done> {
+    changer.run(|engine| engine.reload(request.unwrap_or_default().0)).await
+}
+
+async fn confirm(changer: Changer) -> Reply<Done> {
+    changer.run(Engine::confirm).await
+}
+
+async fn feeds(State(engine): State<Handle>) -> Json<Feeds> {
+    Json(Feeds { feeds: engine.view().feeds.clone() })
+}
+
+async fn refresh_feeds(changer: Changer, Json(request): Json<RefreshFeeds>) -> Reply<Done> {
+    let done = changer.engine.refresh_feeds(request.name).await?;
+    changer.run(|_| Ok(done)).await
+}
+
+async fn bans(State(engine): State<Handle>, Query(query): Query<PageQuery>) -> Reply<Page<Ban>> {
+    Ok(Json(engine.call(move |engine| engine.bans(query)).await?))
+}
+
+async fn lift_bans(changer: Changer, Json(request): Json<LiftBans>) -> Reply<Done> {
+    changer.run(move |engine| engine.lift_bans(request.address)).await
 }
 
 async fn entries(

@@ -5,7 +5,7 @@ use crate::{
     datapath::Usage,
     policy::{
         config::XdpMode,
-        entry::Origin,
+        entry::{List, Origin},
         name::{InterfaceName, Name, Note},
         network::Network,
         overrides::Override,
@@ -14,7 +14,7 @@ use crate::{
     },
 };
 use serde::{Deserialize, Serialize};
-use std::num::NonZeroU64;
+use std::{net::IpAddr, num::NonZeroU64};
 
 /// The reply to a change.
 #[derive(Debug, Serialize, Deserialize)]
@@ -69,6 +69,13 @@ pub struct AddEntries {
     /// Addresses or networks
     #[arg(required = true, value_name = "NET")]
     pub networks: Vec<Network>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub terms: Terms,
+}
+
+#[derive(Serialize, Deserialize, clap::Args)]
+pub struct Terms {
     /// Lapse after this long, such as 1h
     #[arg(long = "for", value_name = "TIME")]
     #[serde(rename = "for")]
@@ -76,6 +83,62 @@ pub struct AddEntries {
     /// Why, for whoever reads the list
     #[arg(long, value_name = "TEXT")]
     pub note: Option<Note>,
+    /// Deny even a gateway or your own SSH address
+    #[arg(long)]
+    #[serde(default)]
+    pub force: bool,
+    #[arg(skip)]
+    pub ssh_address: Option<IpAddr>,
+}
+
+#[derive(Default, Serialize, Deserialize, clap::Args)]
+#[serde(deny_unknown_fields)]
+pub struct Reload {
+    /// Undo the reload after this long, unless `confirm` follows
+    #[arg(long, value_name = "TIME")]
+    pub revert_after: Option<Period>,
+    #[arg(skip)]
+    pub ssh_address: Option<IpAddr>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RefreshFeeds {
+    pub name: Option<Name>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Feeds {
+    pub feeds: Vec<FeedStatus>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FeedStatus {
+    pub name: Name,
+    pub action: Option<List>,
+    pub location: String,
+    pub entries: usize,
+    /// The first of the private and own networks that it lists and does not deny.
+    pub left_out: Vec<Network>,
+    pub refreshed: Option<Timestamp>,
+    pub refresh_seconds: u64,
+    pub failures: u64,
+    /// Why the last refresh failed, if it did.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ban {
+    pub source: Network,
+    pub rule: Name,
+    pub expires: Timestamp,
+}
+
+#[derive(Serialize, Deserialize, clap::Args)]
+#[serde(deny_unknown_fields)]
+pub struct LiftBans {
+    /// An address, or a network for all the bans in it
+    pub address: Network,
 }
 
 #[derive(Serialize, Deserialize, clap::Args)]
@@ -145,6 +208,10 @@ pub struct Status {
     /// Packets that were settled before any rule, or matched none.
     pub without_rule: Traffic,
     pub lists: ListSizes,
+    pub feeds: Vec<FeedStatus>,
+    pub bans: usize,
+    /// When a reload is undone, unless it is confirmed.
+    pub reverts: Option<Timestamp>,
     pub overrides: Vec<Override>,
     pub table: Usage,
 }

@@ -2,11 +2,17 @@
 
 use super::output::Output;
 use crate::{
-    api::{client::Client, types::Done},
+    api::{
+        client::Client,
+        types::{Done, Reload},
+    },
+    feeds,
+    host::ssh,
     policy::{
         config::{BUILTIN_POLICY, Config, DEFAULT_PATH},
         file, validate,
     },
+    text::count,
 };
 use anyhow::Result;
 use reqwest::Method;
@@ -46,14 +52,31 @@ impl Check {
         let config = file::load(&self.file)?;
         let rules = match config.rules.len() {
             0 => "no rules, so the built-in policy applies".to_owned(),
-            1 => "1 rule".to_owned(),
-            count => format!("{count} rules"),
+            rules => count(rules, "rule"),
         };
-        let warnings = validate::warnings(&config.or_builtin_rules()?);
+        let files = config.feeds.iter().filter(|feed| feed.path.is_some());
+        let unreadable = files
+            .filter_map(|feed| {
+                Some(format!(
+                    "feed {}: {:#}",
+                    feed.name,
+                    feeds::read_file(feed, &Default::default()).err()?
+                ))
+            })
+            .collect();
+        let warnings = [unreadable, validate::warnings(&config.or_builtin_rules()?)].concat();
         out.done(Done { message: format!("{} is valid: {rules}", self.file.display()), warnings })
     }
 }
 
-pub fn reload(client: &Client, out: Output) -> Result<()> {
-    out.done(client.receive(client.request(Method::POST, "reload"))?)
+pub fn reload(request: Reload, client: &Client, out: Output) -> Result<()> {
+    out.done(client.call(
+        Method::POST,
+        "reload",
+        &Reload { ssh_address: ssh::client_address(), ..request },
+    )?)
+}
+
+pub fn confirm(client: &Client, out: Output) -> Result<()> {
+    out.done(client.receive(client.request(Method::POST, "confirm"))?)
 }

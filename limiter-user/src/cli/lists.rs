@@ -1,12 +1,17 @@
 //! `allow` and `deny`.
 
-use super::output::{Output, or_dash, table, time_left};
+use super::feeds::ListFile;
+use super::output::{Output, or_dash, progress, table, time_left};
 use crate::{
     api::{
         client::Client,
-        types::{AddEntries, Page, RemoveEntries},
+        types::{AddEntries, Done, Page, RemoveEntries, Terms},
     },
-    policy::entry::{Entry, List},
+    host::ssh,
+    policy::{
+        entry::{Entry, List},
+        network_set::Stretch,
+    },
 };
 use anyhow::Result;
 use reqwest::Method;
@@ -17,15 +22,48 @@ pub enum Command {
     Add(AddEntries),
     /// Remove entries that were added by command
     Remove(RemoveEntries),
+    /// Add every entry of a list file, or none if it is refused
+    Import(Import),
     /// Show every entry and where it comes from
     List,
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    #[command(flatten)]
+    file: ListFile,
+    #[command(flatten)]
+    terms: Terms,
+    /// Undo an import: remove the file's entries instead
+    #[arg(long, conflicts_with_all = ["duration", "note", "force"])]
+    remove: bool,
+}
+
+impl Import {
+    fn run(self, route: &str, client: &Client) -> Result<Done> {
+        let networks: Vec<_> =
+            self.file.read()?.entries.into_iter().flat_map(Stretch::networks).collect();
+        let _storing = progress(format!("storing {} entries", networks.len()));
+        let route = &format!("{route}/import");
+        if self.remove {
+            client.call(Method::DELETE, route, &RemoveEntries { networks })
+        } else {
+            add(AddEntries { networks, terms: self.terms }, route, client)
+        }
+    }
+}
+
+fn add(mut request: AddEntries, route: &str, client: &Client) -> Result<Done> {
+    request.terms.ssh_address = ssh::client_address();
+    client.call(Method::POST, route, &request)
 }
 
 impl Command {
     pub fn run(self, list: List, client: &Client, out: Output) -> Result<()> {
         let route = &format!("lists/{list}");
         match self {
-            Self::Add(request) => out.done(client.call(Method::POST, route, &request)?),
+            Self::Add(request) => out.done(add(request, route, client)?),
+            Self::Import(import) => out.done(import.run(route, client)?),
             Self::Remove(request) => out.done(client.call(Method::DELETE, route, &request)?),
             Self::List => {
                 out.report(&Page { entries: client.get_all(route)?, next: None }, as_table)

@@ -1,6 +1,8 @@
 //! The commands. They parse, ask the daemon and print; the work is done elsewhere.
 
+mod bans;
 mod config;
+mod feeds;
 mod lists;
 mod output;
 mod overrides;
@@ -8,7 +10,7 @@ mod service;
 mod status;
 
 use crate::{
-    api::client::Client,
+    api::{client::Client, types::Reload},
     daemon::Flags,
     policy::{config::DEFAULT_SOCKET, entry::List},
     text::printable_lines,
@@ -61,7 +63,15 @@ enum Command {
     /// Validate a configuration file; needs no root and no daemon
     Check(config::Check),
     /// Apply the configuration file again
-    Reload,
+    Reload(Reload),
+    /// Keep what `reload --revert-after` applied
+    Confirm,
+    /// Read list files, and show or refresh feeds
+    #[command(subcommand)]
+    Feed(feeds::Command),
+    /// Show or lift bans
+    #[command(subcommand)]
+    Ban(bans::Command),
     /// Remove the filter and its pins, when no daemon is running
     Detach(service::Detach),
 }
@@ -100,7 +110,10 @@ fn run(Cli { socket, json, command }: Cli) -> Result<()> {
         Command::Mode(command) => command.run(&client()?, out),
         Command::Config(command) => command.run(&client()?, out),
         Command::Check(command) => command.run(out),
-        Command::Reload => config::reload(&client()?, out),
+        Command::Reload(request) => config::reload(request, &client()?, out),
+        Command::Confirm => config::confirm(&client()?, out),
+        Command::Feed(command) => command.run(&client()?, out),
+        Command::Ban(command) => command.run(&client()?, out),
         Command::Detach(command) => command.run(out),
     }
 }

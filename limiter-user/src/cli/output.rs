@@ -7,6 +7,7 @@ use crate::{
 };
 use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use std::{
     io::{self, Write},
@@ -59,4 +60,16 @@ pub fn whole_seconds(duration: Duration) -> String {
 
 pub fn time_left(expires: Option<Timestamp>) -> String {
     or_dash(expires.map(|end| format!("in {}", whole_seconds(end.since(Timestamp::now())))))
+}
+
+/// Shows on a terminal what the command is busy with, until it is dropped.
+pub fn progress(activity: String) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})")
+        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let bar = ProgressBar::new_spinner()
+        .with_style(style)
+        .with_message(printable(&activity))
+        .with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(200));
+    bar
 }

@@ -43,8 +43,7 @@ impl Detach {
         let detached = if folder.exists() { Pins::lock(&folder)?.remove_all()? } else { 0 };
         out.done(Done::new(match detached {
             0 => format!("no filter was attached through {}", folder.display()),
-            1 => "removed the filter from 1 interface".to_owned(),
-            _ => format!("removed the filter from {detached} interfaces"),
+            _ => format!("removed the filter from {}", crate::text::count(detached, "interface")),
         }))
     }
 }

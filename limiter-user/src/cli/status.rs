@@ -24,15 +24,25 @@ fn as_text(status: &Status) -> String {
         table(["INTERFACE", "XDP", "STATE"], status.interfaces.iter().map(interface)),
         rules(status),
         format!(
-            "allowlist {}, denylist {}\nbuckets {} of {}, known sources {} of {}",
+            "allowlist {}, denylist {}, bans {}\nbuckets {} of {}, known sources {} of {}",
             lists.allow,
             lists.deny,
+            status.bans,
             usage.buckets,
             usage.bucket_capacity,
             usage.known_sources,
             usage.known_capacity
         ),
     ];
+    if !status.feeds.is_empty() {
+        sections.push(super::feeds::as_text(&status.feeds));
+    }
+    if status.reverts.is_some() {
+        sections.push(format!(
+            "the last reload is undone {} unless you run limiter confirm",
+            time_left(status.reverts)
+        ));
+    }
     if !status.overrides.is_empty() {
         let rows = status.overrides.iter().map(|item| {
             [item.setting.to_string(), item.origin.to_string(), time_left(item.expires)]

@@ -5,6 +5,7 @@ use crate::{
     policy::{
         config::Config,
         entry::List,
+        feed::{Feed, Member},
         network::Network,
         network_set::{Builder, NetworkSet},
     },
@@ -29,13 +30,48 @@ fn listed(list: List, until: Time) -> Listing {
     }
 }
 
-pub fn configured(config: &Config) -> Vec<Layer> {
-    [(List::Allow, &config.allow), (List::Deny, &config.deny)]
-        .map(|(list, networks)| Layer {
-            networks: Arc::new(networks.iter().copied().collect()),
+/// `copy_of` gives a feed's networks and those of them that its action applies to.
+pub fn configured(
+    config: &Config,
+    copy_of: impl Fn(&Feed) -> Option<[Arc<NetworkSet>; 2]>,
+) -> Vec<Layer> {
+    let by_rules = (0..).zip(&config.rules).filter_map(|(position, rule): (u32, _)| {
+        Some((rule.from.as_ref()?, Listing { rules: 1 << position, ..Listing::default() }))
+    });
+    let by_tiers = config.tiers.iter().map(|tier| {
+        (&tier.networks, Listing { multiplier: tier.multiplier.get().into(), ..Listing::default() })
+    });
+    let namings: Vec<_> = by_rules.chain(by_tiers).collect();
+
+    let mut layers = Vec::new();
+    for list in [List::Allow, List::Deny] {
+        layers.push(Layer {
+            networks: Arc::new(config.list(list).iter().copied().collect()),
             listing: listed(list, FOREVER),
-        })
-        .into()
+        });
+    }
+    for &(members, listing) in &namings {
+        layers.push(Layer {
+            networks: Arc::new(members.iter().filter_map(Member::network).collect()),
+            listing,
+        });
+    }
+    for feed in &config.feeds {
+        let Some([all, acted_on]) = copy_of(feed) else { continue };
+        let naming = namings
+            .iter()
+            .filter(|(members, _)| members.iter().any(|member| member.feed() == Some(&feed.name)));
+        layers.extend(
+            naming
+                .map(|(_, listing)| *listing)
+                .reduce(Listing::merge)
+                .map(|listing| Layer { networks: all, listing }),
+        );
+        layers.extend(
+            feed.action.map(|list| Layer { networks: acted_on, listing: listed(list, FOREVER) }),
+        );
+    }
+    layers
 }
 
 /// Groups entries by list and expiry.

@@ -16,7 +16,9 @@ pub fn fill(matchers: &mut Matchers, rules: &[Rule]) -> Result<()> {
                 *mask |= bit;
             }
         }
-        matchers.any_source |= bit;
+        if rule.from.is_none() {
+            matchers.any_source |= bit;
+        }
         if rule.source_ports.is_some() {
             matchers.any_source_port &= !bit;
         }

@@ -9,6 +9,7 @@ use crate::{
 };
 use bytemuck::Zeroable;
 use limiter_common::{
+    ban::BanTerms,
     bucket::{BYTES_PER_COST, LONGEST_FRAME, Meter},
     policy,
     table::Price,
@@ -22,6 +23,11 @@ const FULL_FRAME: u64 = 1514;
 
 pub fn fill(compiled: &mut policy::Rule, rule: &Rule) {
     compiled.observe = u32::from(rule.mode == Mode::Observe);
+    if let Some(ban) = rule.ban {
+        let [within, length] = [ban.within, ban.duration].map(|period| kernel_time(period.get()));
+        compiled.ban =
+            BanTerms { salt: ban_salt(&rule.name), drops: ban.drops.get(), within, length };
+    }
     for (kind, budget) in rule.budgets() {
         let target = match kind {
             BudgetKind::PerSource => &mut compiled.per_source,
@@ -38,6 +44,10 @@ pub fn fill(compiled: &mut policy::Rule, rule: &Rule) {
             is_shallow(&target.packets, target.packets.cost) || is_shallow(&target.bytes, 0);
         compiled.precise |= u32::from(precise);
     }
+}
+
+pub fn ban_salt(rule: &str) -> u64 {
+    salt(&format!("{rule} ban"))
 }
 
 /// FNV-1a. Unlike the standard hasher it is the same in every release, as pinned buckets need.

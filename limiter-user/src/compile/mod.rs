@@ -5,6 +5,8 @@ mod matchers;
 mod meters;
 pub mod ranges;
 
+pub use meters::ban_salt;
+
 use crate::{
     clock::{Clock, Timestamp},
     policy::{

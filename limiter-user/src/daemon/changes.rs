@@ -1,11 +1,10 @@
 //! The commands that edit the policy.
 
-use super::{Engine, interfaces};
+use super::{Engine, lockout};
 use crate::{
-    api::types::{AddEntries, Done, Page, PageQuery, RemoveEntries, SetLimit, SetMode},
+    api::types::{AddEntries, Done, Page, PageQuery, RemoveEntries, SetLimit, SetMode, Terms},
     clock::Timestamp,
     policy::{
-        config::Config,
         entry::{Entry, List, Origin},
         name::Name,
         network::Network,
@@ -15,14 +14,6 @@ use crate::{
     },
 };
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use std::sync::Arc;
-
-fn configured(config: &Config, list: List) -> &[Network] {
-    match list {
-        List::Allow => &config.allow,
-        List::Deny => &config.deny,
-    }
-}
 
 fn summary(networks: &[Network]) -> String {
     match networks {
@@ -49,7 +40,10 @@ impl Engine {
     }
 
     pub fn add_entries(&mut self, list: List, request: AddEntries) -> Result<Done> {
-        let AddEntries { networks, duration, note } = request;
+        let AddEntries { networks, terms: Terms { duration, note, force, ssh_address } } = request;
+        if list == List::Deny && !force {
+            lockout::refuse_to_deny(&networks, ssh_address)?;
+        }
         let expires = self.expiry(duration);
         self.change(|store, _| {
             networks.iter().try_for_each(|&network| {
@@ -73,7 +67,7 @@ impl Engine {
         let mut warnings = Vec::new();
         self.change(|store, wanted| {
             for &network in &networks {
-                let in_file = configured(&wanted.settings.config, list).contains(&network);
+                let in_file = wanted.settings.config.list(list).contains(&network);
                 match (store.remove_entry(list, network, Origin::Command)?, in_file) {
                     (true, true) => warnings.push(format!("{network} is still in the configuration file")),
                     (true, false) => {}
@@ -92,7 +86,7 @@ impl Engine {
     /// Configured entries come first, with negative positions; stored ones follow by id.
     pub fn entries(&self, list: List, query: PageQuery) -> Result<Page<Entry>> {
         let (start, limit) = (query.start.unwrap_or(i64::MIN), query.limit());
-        let configured = configured(self.config(), list);
+        let configured = self.config().list(list);
         let entry = |&network| Entry { network, origin: Origin::Config, expires: None, note: None };
         let positioned = (-(configured.len() as i64)..).zip(configured.iter().map(entry));
         let stored = self.store.entry_page(list, start, limit + 1, self.clock.now())?;
@@ -149,33 +143,5 @@ impl Engine {
             Ok(wanted.overrides.remove(|item| item.setting.budget().is_none()))
         })?;
         Ok(Done::new("the configured modes apply".into()))
-    }
-
-    pub fn reload(&mut self) -> Result<Done> {
-        // A file that has vanished is an error, not a wish for the built-in policy.
-        self.flags.config.clone_from(&self.wanted.settings.path);
-        let settings = self.flags.load()?;
-        let fixed = self.config().fixed_keys_changed_in(&settings.config);
-        ensure!(
-            fixed.is_empty(),
-            "nothing was changed, because these keys need a restart: {}",
-            fixed.join(", ")
-        );
-        if settings.config.interfaces != self.config().interfaces {
-            interfaces::require_one(&settings.config.interfaces)?;
-            self.interfaces.check(&settings.config, self.datapath.pins())?;
-        }
-        let mut warnings =
-            [settings.warnings(), self.wanted.overrides.effects_on(&settings.config)].concat();
-        let message = match &settings.path {
-            Some(path) => format!("reloaded {}", path.display()),
-            None => "reloaded; there is no configuration file".to_owned(),
-        };
-        self.change(|_, wanted| {
-            wanted.settings = Arc::new(settings);
-            Ok(())
-        })?;
-        warnings.extend(self.attach().err().map(|error| format!("{error:#}")));
-        Ok(Done { message, warnings })
     }
 }

@@ -1,8 +1,11 @@
 //! The owner of the daemon's state, and the one path by which it changes.
 
 use super::{
+    bans::Bans,
+    feeds::{Attempts, Copies},
     interfaces::Interfaces,
     lists::Lists,
+    reload::{self, Trial},
     settings::{Flags, Settings},
     view::{Rates, View},
 };
@@ -10,12 +13,12 @@ use crate::{
     clock::Clock,
     compile::{Desired, Sizes, compile, seat_of},
     datapath::{Datapath, Pins, TimeSource},
-    policy::{config::Config, overrides::Overrides},
+    policy::{config::Config, name::Name, overrides::Overrides},
     store::Store,
 };
 use anyhow::{Context, Result};
-use std::sync::Arc;
-use tracing::{info, warn};
+use std::{collections::BTreeMap, sync::Arc};
+use tracing::info;
 
 const OVERRIDES: &str = "overrides";
 
@@ -37,6 +40,7 @@ impl Claim {
 pub(super) struct Wanted {
     pub settings: Arc<Settings>,
     pub overrides: Overrides,
+    pub feeds: Copies,
 }
 
 pub struct Engine {
@@ -47,6 +51,9 @@ pub struct Engine {
     pub(super) datapath: Datapath,
     pub(super) interfaces: Interfaces,
     pub(super) stopped: bool,
+    pub(super) bans: Bans,
+    pub(super) trial: Option<Trial>,
+    pub(super) attempts: BTreeMap<Name, Attempts>,
     lists: Lists,
     rates: Rates,
 }
@@ -55,34 +62,46 @@ impl Engine {
     /// Safe to kill at any point: until an interface gets the new program, the old one filters.
     pub(super) fn start(claim: Claim, flags: Flags, settings: Settings) -> Result<Self> {
         let Claim { store, pins } = claim;
+        let settings = Arc::new(reload::confirmed(settings, &flags, &store)?);
         let config = &settings.config;
+        super::interfaces::require_one(&config.interfaces)?;
         let overrides: Overrides = store.document(OVERRIDES)?;
         let interfaces = Interfaces::default();
         interfaces.check(config, &pins)?;
         let is_takeover = pins.has_links();
         let datapath =
             Datapath::open(pins, Sizes::for_sources(config.max_sources), TimeSource::Kernel)?;
-        let warnings = [settings.warnings(), overrides.effects_on(config)].concat();
+
         let mut engine = Self {
             flags,
-            wanted: Wanted { settings: Arc::new(settings), overrides },
+            wanted: Wanted { settings, overrides, feeds: Copies::default() },
             store,
             clock: Clock::from_system(),
             datapath,
             interfaces,
             stopped: false,
+            bans: Bans::default(),
+            trial: None,
+            attempts: BTreeMap::new(),
             lists: Lists::default(),
             rates: Rates::default(),
         };
-        if let Err(error) = engine.change(|_, _| Ok(())).and_then(|()| engine.attach()) {
+        if let Err(error) = engine.begin_filtering() {
             if !is_takeover {
                 engine.datapath.pins().remove_all()?;
             }
             return Err(error);
         }
-        warnings.iter().for_each(|warning| warn!("{warning}"));
+
         engine.rates = engine.rates.advance(&engine.view())?;
         Ok(engine)
+    }
+
+    fn begin_filtering(&mut self) -> Result<()> {
+        self.restore_bans()?;
+        let warnings = self.apply(self.wanted.settings.clone(), |_| Ok(()))?;
+        super::log_warnings(&warnings);
+        self.attach()
     }
 
     pub(super) fn config(&self) -> &Config {
@@ -134,7 +153,15 @@ impl Engine {
         self.datapath.forward_kernel_log();
         self.follow_interfaces()?;
         self.rates = self.rates.advance(&self.view())?;
-        self.forget_expired()
+        // One failing must not hold up the others.
+        [
+            self.end_overdue_trial(),
+            self.follow_own_networks(),
+            self.follow_bans(),
+            self.forget_expired(),
+        ]
+        .into_iter()
+        .collect()
     }
 
     /// The kernel has already let them lapse; this only tidies up.
@@ -153,6 +180,13 @@ impl Engine {
 
     pub(super) fn stop(&mut self, keep_filter: bool) -> Result<()> {
         self.stopped = true;
+        if let Some(trial) = self.trial.as_mut().filter(|_| keep_filter) {
+            // No daemon may come to undo it later.
+            trial.ends = std::time::Instant::now();
+        }
+        if let Err(error) = self.end_overdue_trial().and(self.follow_bans()) {
+            tracing::error!(cause = format!("{error:#}"), "housekeeping failed");
+        }
         if keep_filter {
             info!("stopping; the filter keeps running for the next daemon");
         } else {
@@ -172,6 +206,13 @@ impl Engine {
             interfaces: self.interfaces.views(),
             list_sizes: self.lists.sizes(self.config()),
             rates: self.rates.clone(),
+            feeds: self.feed_statuses(),
+            bans: self.bans.active.len(),
+            reverts: self.trial.as_ref().map(|trial| {
+                self.clock
+                    .now()
+                    .plus(trial.ends.saturating_duration_since(std::time::Instant::now()))
+            }),
             maps: self.datapath.maps().clone(),
         }
     }

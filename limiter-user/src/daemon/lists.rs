@@ -70,7 +70,7 @@ impl Lists {
 
         let (mut small, mut bulk) = (recent.layers, settled.layers.clone());
         let mut room = SMALL_TABLE_RANGES - MAX_RECENT_ENTRIES;
-        for layer in lists::configured(&wanted.settings.config) {
+        for layer in lists::configured(&wanted.settings.config, |feed| wanted.feeds.of(feed)) {
             match room.checked_sub(layer.networks.range_count()) {
                 Some(left) => {
                     room = left;

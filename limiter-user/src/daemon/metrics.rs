@@ -1,7 +1,7 @@
 //! The Prometheus metrics, read from the maps at scrape time.
 
 use super::view::View;
-use crate::policy::rule::Mode;
+use crate::{api::types::FeedStatus, policy::rule::Mode};
 use anyhow::Result;
 use limiter_common::outcome::Count;
 use prometheus::{
@@ -78,6 +78,7 @@ pub fn render(view: &View) -> Result<String> {
     let mut scrape = Scrape::default();
     traffic(&mut scrape, view)?;
     policy(&mut scrape, view);
+    feeds(&mut scrape, view);
     tables(&mut scrape, view)?;
     Ok(TextEncoder::new().encode_to_string(&scrape.0)?)
 }
@@ -148,6 +149,36 @@ fn policy(scrape: &mut Scrape, view: &View) {
     );
 }
 
+fn feeds(scrape: &mut Scrape, view: &View) {
+    let each = |value: &dyn Fn(&FeedStatus) -> f64| {
+        view.feeds.iter().map(|feed| (labels!(feed = feed.name), value(feed))).collect::<Vec<_>>()
+    };
+    let age = |feed: &FeedStatus| {
+        feed.refreshed.map_or(f64::INFINITY, |then| view.clock.now().since(then).as_secs_f64())
+    };
+    scrape.gauges(
+        "feed_entries",
+        "Networks in the last good copy, merged",
+        each(&|feed| feed.entries as f64),
+    );
+    scrape.gauges(
+        "feed_age_seconds",
+        "Time since the last successful refresh; +Inf before the first",
+        each(&age),
+    );
+    scrape.gauges(
+        "feed_refresh_seconds",
+        "The configured time between refreshes",
+        each(&|feed| feed.refresh_seconds as f64),
+    );
+    scrape.add(
+        MetricType::COUNTER,
+        "feed_failures_total",
+        "Refreshes that failed",
+        each(&|feed| feed.failures as f64),
+    );
+}
+
 fn tables(scrape: &mut Scrape, view: &View) -> Result<()> {
     let usage = view.maps.usage()?;
     scrape.gauge("buckets", "Slots of the bucket table in use", usage.buckets);
@@ -156,6 +187,13 @@ fn tables(scrape: &mut Scrape, view: &View) -> Result<()> {
         "bucket_evictions",
         "Buckets forgotten before they were full again",
         usage.evictions,
+    );
+    scrape.gauge("bans", "Bans in force", view.bans as u64);
+    scrape.counter("bans_made", "Bans made", view.maps.sum(|cpu| cpu.bans)?);
+    scrape.counter(
+        "bans_missed",
+        "Bans not made because there were too many",
+        view.maps.sum(|cpu| cpu.bans_missed)?,
     );
     scrape.gauge("known_sources", "Sources that come first in a shortage", usage.known_sources);
     scrape.gauge(

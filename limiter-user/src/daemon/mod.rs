@@ -1,11 +1,15 @@
 //! The daemon. One thread, the engine, owns the state; the API, signals and timers send it jobs.
 
+mod bans;
 mod changes;
 mod engine;
+mod feeds;
 mod handle;
 mod interfaces;
 mod lists;
+mod lockout;
 mod metrics;
+mod reload;
 mod settings;
 mod view;
 
@@ -26,7 +30,11 @@ use tracing::{error, info, warn};
 
 pub fn run(flags: Flags) -> Result<()> {
     umask(Mode::from_bits_truncate(0o077));
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(flags))
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(serve(flags));
+    // A feed that is still being read is not worth waiting for.
+    runtime.shutdown_background();
+    result
 }
 
 async fn serve(flags: Flags) -> Result<()> {
@@ -39,7 +47,7 @@ async fn serve(flags: Flags) -> Result<()> {
     let settings = flags.load()?;
     system::check_privileges()?;
     let config = settings.config.clone();
-    interfaces::require_one(&config.interfaces)?;
+
     // All that can fail for a dull reason comes before the first change to a running filter.
     let claim = engine::Claim::new(&config)?;
     let control = listen::ControlSocket::bind(&config.socket, config.socket_group.as_deref())?;
@@ -70,6 +78,7 @@ async fn serve(flags: Flags) -> Result<()> {
 async fn tick(engine: Handle) {
     let mut last_failure = None;
     loop {
+        engine.refresh_due_feeds().await.ok();
         tokio::time::sleep(Duration::from_secs(1)).await;
         let failure = engine.call(Engine::tick).await.err().map(|error| format!("{error:#}"));
         if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
@@ -80,13 +89,17 @@ async fn tick(engine: Handle) {
 }
 
 async fn reload(engine: Handle) {
-    match engine.call(Engine::reload).await {
+    match engine.call(|engine| engine.reload(Default::default())).await {
         Ok(done) => {
             info!("{}", done.message);
-            done.warnings.iter().for_each(|warning| warn!("{warning}"));
+            log_warnings(&done.warnings);
         }
         Err(error) => {
             error!(cause = format!("{error:#}"), "reload failed; the running policy stays")
         }
     }
+}
+
+fn log_warnings(warnings: &[String]) {
+    warnings.iter().for_each(|warning| warn!("{}", crate::text::printable(warning)));
 }

@@ -56,6 +56,7 @@ pub struct Settings {
     pub rule_origin: Origin,
     /// The file that was read, if any.
     pub path: Option<PathBuf>,
+    pub text: String,
 }
 
 impl Flags {
@@ -64,11 +65,11 @@ impl Flags {
             .config
             .clone()
             .or_else(|| Some(PathBuf::from(DEFAULT_PATH)).filter(|path| path.exists()));
-        let config = path.as_deref().map_or(Ok(Config::default()), file::load)?;
-        self.apply(config, path)
+        self.parse(path.as_deref().map_or(Ok(String::new()), file::read)?, path)
     }
 
-    fn apply(&self, mut config: Config, path: Option<PathBuf>) -> Result<Settings> {
+    pub fn parse(&self, text: String, path: Option<PathBuf>) -> Result<Settings> {
+        let mut config = file::parse(&text, path.as_deref().unwrap_or(DEFAULT_PATH.as_ref()))?;
         let mut rule_origin =
             if config.rules.is_empty() { Origin::Builtin } else { Origin::Config };
         if self.rate.is_some() {
@@ -98,7 +99,7 @@ impl Flags {
             socket: flags.socket.unwrap_or(config.socket),
             ..config
         };
-        Ok(Settings { config: config.or_builtin_rules()?, rule_origin, path })
+        Ok(Settings { config: config.or_builtin_rules()?, rule_origin, path, text })
     }
 }
 

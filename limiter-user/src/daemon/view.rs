@@ -2,8 +2,8 @@
 
 use super::{interfaces::InterfaceView, settings::Settings};
 use crate::{
-    api::types::{InterfaceStatus, Limit, ListSizes, RuleStatus, Status, Traffic},
-    clock::Clock,
+    api::types::{FeedStatus, InterfaceStatus, Limit, ListSizes, RuleStatus, Status, Traffic},
+    clock::{Clock, Timestamp},
     datapath::Maps,
     policy::{
         config::Config,
@@ -27,6 +27,10 @@ pub struct View {
     pub interfaces: BTreeMap<InterfaceName, InterfaceView>,
     pub list_sizes: ListSizes,
     pub rates: Rates,
+    pub feeds: Vec<FeedStatus>,
+    pub bans: usize,
+    /// When a reload on trial is undone.
+    pub reverts: Option<Timestamp>,
     pub maps: Arc<Maps>,
 }
 
@@ -126,6 +130,9 @@ impl View {
             rules: config.rules.into_iter().map(rule).collect(),
             without_rule: traffic_of(None),
             lists: self.list_sizes,
+            feeds: self.feeds.clone(),
+            bans: self.bans,
+            reverts: self.reverts,
             overrides: self.active_overrides().cloned().collect(),
             table: self.maps.usage()?,
         })

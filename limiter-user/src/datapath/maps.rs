@@ -8,12 +8,13 @@ use crate::{
 use anyhow::Result;
 use aya::maps::{Map, MapData, MapInfo, MapType, PerCpuArray};
 use limiter_common::{
+    ban::MAX_BANS,
     cpu::Cpu,
     known::{self, KnownSet},
     policy::{Policy, SEATS},
     table::{self, Set},
     tables::Control,
-    time::SECOND,
+    time::{SECOND, Time},
     total::Total,
     word::Word,
 };
@@ -54,6 +55,7 @@ pub fn shared(sizes: Sizes) -> Vec<Expected> {
         Expected::of::<KnownSet>("KNOWN", MapType::Array, sizes.known_sets),
         Expected::of::<Word>("HINTS", MapType::Array, sizes.hint_words()),
         Expected::of::<Total>("TOTALS", MapType::Array, SEATS as u32),
+        Expected::of::<Time>("BANS", MapType::Hash, MAX_BANS as u32),
         Expected::of::<Cpu>("CPUS", MapType::PerCpuArray, 1),
         Expected::of::<()>("AYA_LOGS", MapType::RingBuf, 1 << 17),
     ]
@@ -104,13 +106,18 @@ impl Maps {
         total.buckets.iter().chain([&total.shortage]).for_each(|word| word.set(0));
     }
 
+    /// One of the counters that each CPU keeps.
+    pub fn sum(&self, counter: fn(&Cpu) -> u64) -> Result<u64> {
+        Ok(self.cpus.get(&0, 0)?.iter().map(|cpu| counter(&cpu.0)).sum())
+    }
+
     /// Reads both tables whole, which takes a few milliseconds at the default size.
     pub fn usage(&self) -> Result<Usage> {
         let now = kernel_time(std::time::Duration::from_nanos(self.nanoseconds()));
         Ok(Usage {
             buckets: table::occupied(&self.buckets, now) as u64,
             bucket_capacity: (self.buckets.len() * table::WAYS) as u64,
-            evictions: self.cpus.get(&0, 0)?.iter().map(|cpu| cpu.0.evictions).sum(),
+            evictions: self.sum(|cpu| cpu.evictions)?,
             known_sources: known::count(&self.known, now / SECOND) as u64,
             known_capacity: (self.known.len() * known::WAYS) as u64,
         })

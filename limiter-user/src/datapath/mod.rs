@@ -1,11 +1,13 @@
 //! The only code that knows aya: it loads and pins the program, and pushes policies to it.
 
+mod bans;
 mod counters;
 mod link;
 mod mapped;
 mod maps;
 mod pins;
 
+pub use bans::BanMap;
 pub use counters::CounterMap;
 pub use link::Attached;
 pub use maps::{Maps, Usage};
@@ -41,6 +43,7 @@ pub enum TimeSource {
 }
 
 pub struct Datapath {
+    pub bans: BanMap,
     pins: Pins,
     loader: Loader,
     maps: Arc<Maps>,
@@ -107,6 +110,7 @@ impl Datapath {
         let mut datapath = Self {
             maps: Arc::new(Maps::open(&loader.folder)?),
             policies: Mapped::from_pin(&loader.folder.join("POLICIES"))?,
+            bans: BanMap::new(take_map(&mut ebpf, "BANS")?)?,
             bulk: take_map(&mut ebpf, "BULK")?.try_into()?,
             empty_bulk: Array::create(1, BPF_F_MMAPABLE | BPF_F_INNER_MAP)?,
             logger: EbpfLogger::init(&mut ebpf)?,

@@ -27,6 +27,7 @@ impl Interface {
             if let RouteNetlinkMessage::NewLink(link) = message {
                 interfaces.extend(Self::from_message(link));
             }
+            std::ops::ControlFlow::Continue(())
         })
         .context("cannot list the network interfaces")?;
         Ok(interfaces)

@@ -4,4 +4,6 @@ pub mod driver;
 pub mod interface;
 pub mod lock;
 mod netlink;
+pub mod networks;
+pub mod ssh;
 pub mod system;

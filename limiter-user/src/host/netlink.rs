@@ -4,9 +4,13 @@ use anyhow::{Result, bail};
 use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
+use std::ops::ControlFlow;
 
 /// Hands each answer to `each`, since a router's tables can be too large to collect.
-pub fn dump(request: RouteNetlinkMessage, mut each: impl FnMut(RouteNetlinkMessage)) -> Result<()> {
+pub fn dump(
+    request: RouteNetlinkMessage,
+    mut each: impl FnMut(RouteNetlinkMessage) -> ControlFlow<()>,
+) -> Result<()> {
     let mut request = NetlinkMessage::from(request);
     request.header.flags = NLM_F_REQUEST | NLM_F_DUMP;
     request.finalize();
@@ -21,7 +25,11 @@ pub fn dump(request: RouteNetlinkMessage, mut each: impl FnMut(RouteNetlinkMessa
             let len = (u32::from_ne_bytes(len) as usize).max(1).next_multiple_of(4);
             // One device with an attribute that the library cannot read must not hide the others.
             match NetlinkMessage::deserialize(rest).map(|message| message.payload) {
-                Ok(NetlinkPayload::InnerMessage(message)) => each(message),
+                Ok(NetlinkPayload::InnerMessage(message)) => {
+                    if each(message).is_break() {
+                        return Ok(());
+                    }
+                }
                 Ok(NetlinkPayload::Done(_)) => return Ok(()),
                 Ok(NetlinkPayload::Error(error)) => bail!("netlink: {error}"),
                 _ => {}

@@ -1,6 +1,8 @@
 //! The configuration as a whole.
 
 use super::{
+    entry::List,
+    feed::{Feed, Tier},
     name::{InterfaceName, Name},
     network::Network,
     rule::{Mode, Rule},
@@ -8,7 +10,10 @@ use super::{
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
-use std::{net::SocketAddr, path::PathBuf};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
 
 pub const DEFAULT_PATH: &str = "/etc/limiter/limiter.toml";
 pub const DEFAULT_SOCKET: &str = "/run/limiter/limiter.sock";
@@ -33,6 +38,10 @@ pub struct Config {
     pub subnet_prefix: Prefixes,
     #[serde(rename = "rule")]
     pub rules: Vec<Rule>,
+    #[serde(rename = "tier", skip_serializing_if = "Vec::is_empty")]
+    pub tiers: Vec<Tier>,
+    #[serde(rename = "feed", skip_serializing_if = "Vec::is_empty")]
+    pub feeds: Vec<Feed>,
 }
 
 impl Default for Config {
@@ -52,6 +61,8 @@ impl Default for Config {
             source_prefix: Prefixes::of(Prefixes::SOURCE),
             subnet_prefix: Prefixes::of(Prefixes::SUBNET),
             rules: Vec::new(),
+            tiers: Vec::new(),
+            feeds: Vec::new(),
         }
     }
 }
@@ -73,6 +84,22 @@ impl Config {
         self.subnet_prefix.or(Prefixes::SUBNET)
     }
 
+    /// The network that counts as one source.
+    pub fn source_of(&self, address: IpAddr) -> Network {
+        network_of(address, self.source_lengths())
+    }
+
+    pub fn subnet_of(&self, address: IpAddr) -> Network {
+        network_of(address, self.subnet_lengths())
+    }
+
+    pub fn list(&self, list: List) -> &[Network] {
+        match list {
+            List::Allow => &self.allow,
+            List::Deny => &self.deny,
+        }
+    }
+
     pub fn rule(&self, name: &Name) -> Option<&Rule> {
         self.rules.iter().find(|rule| rule.name == *name)
     }
@@ -90,6 +117,11 @@ impl Config {
         ];
         keys.into_iter().filter_map(|(key, changed)| changed.then_some(key)).collect()
     }
+}
+
+fn network_of(address: IpAddr, [v4, v6]: [u8; 2]) -> Network {
+    let address = address.to_canonical();
+    Network::around(address, if address.is_ipv4() { v4 } else { v6 }).unwrap_or(address.into())
 }
 
 /// A prefix length for each family. Either may be left out.

@@ -18,7 +18,7 @@ pub fn read(path: &Path) -> Result<String> {
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(
         bytes.len() as u64 <= MAX_BYTES,
-        "{} is larger than 16 MiB, the limit for a configuration",
+        "{} is larger than 16 MiB, the limit for a configuration; put long lists in a feed",
         path.display()
     );
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
@@ -36,9 +36,13 @@ pub fn parse(text: &str, path: &Path) -> Result<Config> {
         let hint = if line.contains(['“', '”']) { "; use plain \" quotes" } else { "" };
         anyhow!("{}:{number}: {cause}{hint}\n  {line:.120}", path.display())
     };
-    let config: Config = toml::from_str(text)
+    let mut config: Config = toml::from_str(text)
         .map_err(|error| at(error.span().map_or(0, |span| span.start), explain(error.message())))?;
     validate(&config).map_err(|fault| at(locate(text, &fault.path).unwrap_or(0), fault.cause))?;
+    let folder = std::path::absolute(path)?.with_file_name("");
+    for path in config.feeds.iter_mut().flat_map(|feed| &mut feed.path) {
+        *path = folder.join(&*path);
+    }
     Ok(config)
 }
 
@@ -95,6 +99,19 @@ mod tests {
             ("\ntotal = { rate = 'fast' }", "a.toml:4: `fast` is not a packet rate"),
             ("total = { burst = 5 }", "a.toml:3: `burst` needs a `rate`"),
             ("protocol = 'icmp'\nports = [53]", "a.toml:4: this rule's protocol has no ports"),
+            ("from = ['@cdn']", "a.toml:3: there is no feed named `cdn`"),
+            (
+                "ban = { drops = 5, within = '1s', for = '1h' }",
+                "a.toml:3: a ban counts the drops of `per-source`",
+            ),
+            (
+                "[[feed]]\nname = 'a'\nurl = 'file:///etc/passwd'",
+                "a.toml:5: a feed's `url` must be http",
+            ),
+            (
+                "[[tier]]\nname = 'a'\nnetworks = '@b'\nmultiplier = 2",
+                "a.toml:5: there is no feed named `b`",
+            ),
             ("ports = []", "a.toml:3: an empty `ports`"),
             ("ports = [70000]", "a.toml:3: `70000` is not a port"),
             ("[[rule]]\nname = 'dns'", "a.toml:4: another rule is already named `dns`"),

@@ -2,12 +2,14 @@
 
 pub mod config;
 pub mod entry;
+pub mod feed;
 pub mod file;
 pub mod matcher;
 pub mod name;
 pub mod network;
 pub mod network_set;
 pub mod overrides;
+pub mod reserved;
 pub mod rule;
 pub mod units;
 pub mod validate;

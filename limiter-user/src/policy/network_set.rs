@@ -1,7 +1,7 @@
 //! A set of addresses, as sorted and merged ranges.
 
 use super::network::Network;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// The addresses from `first` to `last` of one family, as numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -10,11 +10,73 @@ pub struct Range {
     pub last: u128,
 }
 
+/// The bytes of an address in each family.
+const WIDTHS: [usize; 2] = [4, 16];
+
 /// Gives the family (0 for IPv4) and the number.
 fn split(address: IpAddr) -> (usize, u128) {
     match address {
         IpAddr::V4(address) => (0, address.to_bits().into()),
         IpAddr::V6(address) => (1, address.to_bits()),
+    }
+}
+
+/// Consecutive addresses of one family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stretch {
+    family: usize,
+    range: Range,
+}
+
+impl Stretch {
+    pub fn new(first: IpAddr, last: IpAddr) -> Option<Self> {
+        let ((family, first), (last_family, last)) = (split(first), split(last));
+        (family == last_family && first <= last)
+            .then_some(Self { family, range: Range { first, last } })
+    }
+
+    /// From the start of this one to the end of `other`.
+    pub fn through(self, other: Self) -> Option<Self> {
+        let range = Range { first: self.range.first, last: other.range.last };
+        (self.family == other.family && self.range.first <= other.range.first)
+            .then_some(Self { range, ..self })
+    }
+
+    pub fn is_v4(self) -> bool {
+        self.family == 0
+    }
+
+    pub fn range(self) -> Range {
+        self.range
+    }
+
+    /// The fewest networks that cover exactly these addresses.
+    pub fn networks(self) -> impl Iterator<Item = Network> {
+        let Range { first, last } = self.range;
+        let (bits, mut next) = (WIDTHS[self.family] as u32 * 8, Some(first));
+        std::iter::from_fn(move || {
+            let start = next?;
+            let fits = (last - start).checked_add(1).map_or(128, u128::ilog2);
+            let host_bits = start.trailing_zeros().min(fits);
+            next = 1_u128
+                .checked_shl(host_bits)
+                .and_then(|size| start.checked_add(size))
+                .filter(|&next| next <= last);
+            let address = if self.is_v4() {
+                Ipv4Addr::from_bits(start as u32).into()
+            } else {
+                Ipv6Addr::from_bits(start).into()
+            };
+            Network::around(address, (bits - host_bits) as u8)
+        })
+    }
+}
+
+impl From<Network> for Stretch {
+    fn from(network: Network) -> Self {
+        let ((family, first), (_, last)) =
+            (split(network.net().network()), split(network.net().broadcast()));
+        Self { family, range: Range { first, last } }
     }
 }
 
@@ -35,6 +97,85 @@ impl NetworkSet {
     pub fn range_count(&self) -> usize {
         self.v4().len() + self.v6().len()
     }
+
+    /// In order, IPv4 first.
+    pub fn stretches(&self) -> impl Iterator<Item = Stretch> {
+        (0..2).flat_map(move |family| {
+            self.families[family].iter().map(move |&range| Stretch { family, range })
+        })
+    }
+
+    pub fn networks(&self) -> impl Iterator<Item = Network> {
+        self.stretches().flat_map(Stretch::networks)
+    }
+
+    /// The parts of this set that lie in `stretch`.
+    pub fn within(
+        &self,
+        Stretch { family, range: outer }: Stretch,
+    ) -> impl Iterator<Item = Stretch> {
+        let ranges = &self.families[family];
+        let from = ranges.partition_point(|range| range.last < outer.first);
+        ranges[from..].iter().take_while(move |range| range.first <= outer.last).map(move |range| {
+            Stretch {
+                family,
+                range: Range {
+                    first: range.first.max(outer.first),
+                    last: range.last.min(outer.last),
+                },
+            }
+        })
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.within(Network::from(address).into()).next().is_some()
+    }
+
+    pub fn without(&self, holes: &Self) -> Self {
+        let mut rest = Self::default();
+        for stretch in self.stretches() {
+            let (kept, mut next) = (&mut rest.families[stretch.family], Some(stretch.range.first));
+            for Stretch { range: hole, .. } in holes.within(stretch) {
+                kept.extend(
+                    next.filter(|&first| first < hole.first)
+                        .map(|first| Range { first, last: hole.first - 1 }),
+                );
+                next = hole.last.checked_add(1);
+            }
+            let last = stretch.range.last;
+            kept.extend(next.filter(|&first| first <= last).map(|first| Range { first, last }));
+        }
+        rest
+    }
+
+    /// For each family, the first and last address of each range in network byte order.
+    pub fn to_bytes(&self) -> [Vec<u8>; 2] {
+        [0, 1].map(|family| {
+            let mut bytes = Vec::new();
+            for number in self.families[family].iter().flat_map(|range| [range.first, range.last]) {
+                bytes.extend_from_slice(&number.to_be_bytes()[16 - WIDTHS[family]..]);
+            }
+            bytes
+        })
+    }
+
+    pub fn from_bytes(bytes: [Vec<u8>; 2]) -> Self {
+        let number =
+            |bytes: &[u8]| bytes.iter().fold(0, |number, &byte| number << 8 | u128::from(byte));
+        let ranges = |family: usize| {
+            let ends = bytes[family]
+                .chunks_exact(2 * WIDTHS[family])
+                .map(move |pair| pair.split_at(WIDTHS[family]));
+            ends.map(move |(first, last)| Stretch {
+                family,
+                range: Range { first: number(first), last: number(last) },
+            })
+        };
+        (0..2)
+            .flat_map(ranges)
+            .filter(|stretch| stretch.range.first <= stretch.range.last)
+            .collect()
+    }
 }
 
 /// Collects ranges in any order.
@@ -44,18 +185,9 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn add(&mut self, network: Network) {
-        self.add_range(network.net().network(), network.net().broadcast());
-    }
-
-    /// Says whether the two are a range: of one family, and in order.
-    pub fn add_range(&mut self, first: IpAddr, last: IpAddr) -> bool {
-        let ((family, first), (last_family, last)) = (split(first), split(last));
-        let is_range = family == last_family && first <= last;
-        if is_range {
-            self.families[family].push(Range { first, last });
-        }
-        is_range
+    pub fn add(&mut self, addresses: impl Into<Stretch>) {
+        let Stretch { family, range } = addresses.into();
+        self.families[family].push(range);
     }
 
     pub fn build(mut self) -> NetworkSet {
@@ -74,10 +206,28 @@ impl Builder {
     }
 }
 
-impl FromIterator<Network> for NetworkSet {
-    fn from_iter<I: IntoIterator<Item = Network>>(networks: I) -> Self {
+impl<T: Into<Stretch>> FromIterator<T> for NetworkSet {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         let mut builder = Builder::default();
-        networks.into_iter().for_each(|network| builder.add(network));
+        items.into_iter().for_each(|addresses| builder.add(addresses));
         builder.build()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn set(text: &str) -> NetworkSet {
+        text.split(' ').map(|word| word.parse::<Network>().unwrap()).collect()
+    }
+
+    #[test]
+    fn holes_at_the_very_ends_are_cut_out_and_the_rest_survives_storing() {
+        let rest = set("0.0.0.0/0 ::/0").without(&set("0.0.0.0/2 192.0.0.0/2 ::/2 c000::/2"));
+        let shown: Vec<_> = rest.networks().map(|network| network.to_string()).collect();
+        assert_eq!(shown, ["64.0.0.0/2", "128.0.0.0/2", "4000::/2", "8000::/2"]);
+        assert_eq!(NetworkSet::from_bytes(rest.to_bytes()), rest);
+        assert_eq!(set("0.0.0.0/0 ::/0").networks().count(), 2);
     }
 }

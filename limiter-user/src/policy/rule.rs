@@ -1,10 +1,11 @@
 //! A rule and its budgets.
 
 use super::{
+    feed::Member,
     matcher::{PortRange, Protocol},
     name::Name,
     network::Network,
-    units::{Bandwidth, DAY, Rate, Size},
+    units::{Bandwidth, DAY, Period, Rate, Size},
 };
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -32,10 +33,21 @@ pub struct Rule {
     pub ports: Option<Vec<PortRange>>,
     pub source_ports: Option<Vec<PortRange>>,
     pub to: Option<Vec<Network>>,
+    pub from: Option<Vec<Member>>,
     pub per_source: Option<Budget>,
     pub per_subnet: Option<Budget>,
     pub total: Option<Budget>,
     pub established: Option<Budget>,
+    pub ban: Option<BanTerms>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of `drops`, `within` and `for`")]
+pub struct BanTerms {
+    pub drops: NonZeroU64,
+    pub within: Period,
+    #[serde(rename = "for")]
+    pub duration: Period,
 }
 
 impl Rule {
@@ -48,6 +60,8 @@ impl Rule {
             ports: None,
             source_ports: None,
             to: None,
+            from: None,
+            ban: None,
             per_source: None,
             per_subnet: None,
             total: None,

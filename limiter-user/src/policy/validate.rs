@@ -1,12 +1,19 @@
 //! The checks that span several values: faults that refuse a configuration, and warnings.
 
-use super::{config::Config, rule::Rule};
+use super::{
+    config::Config,
+    feed::{Feed, Member},
+    rule::Rule,
+};
 use limiter_common::{
     packet::{UDP, kind},
     policy::MAX_RULES,
+    tally::Tally,
 };
 
 const MAX_DESTINATIONS: usize = 1000;
+const MAX_MULTIPLIER: u32 = 100_000;
+pub const MAX_SELECT_FIELDS: usize = 32;
 
 /// A step from the top of the file to a value.
 #[derive(Clone, Copy)]
@@ -70,7 +77,53 @@ pub fn validate(config: &Config) -> Result<(), Fault> {
         "rule",
         format_args!("all rules together can have at most {MAX_DESTINATIONS} networks in `to`"),
     )?;
-    each("rule", &config.rules, |rule| &rule.name, validate_rule)
+    each("feed", &config.feeds, |feed| &feed.name, validate_feed)?;
+    each(
+        "tier",
+        &config.tiers,
+        |tier| &tier.name,
+        |tier| {
+            require(
+                tier.multiplier.get() <= MAX_MULTIPLIER,
+                "multiplier",
+                format_args!("a multiplier can be at most {MAX_MULTIPLIER}"),
+            )?;
+            feeds_exist("networks", &tier.networks, config)
+        },
+    )?;
+    each(
+        "rule",
+        &config.rules,
+        |rule| &rule.name,
+        |rule| {
+            feeds_exist("from", rule.from.as_deref().unwrap_or_default(), config)?;
+            validate_rule(rule)
+        },
+    )
+}
+
+fn feeds_exist(key: &'static str, members: &[Member], config: &Config) -> Result<(), Fault> {
+    members.iter().filter_map(Member::feed).try_for_each(|name| {
+        require(
+            config.feeds.iter().any(|feed| feed.name == *name),
+            key,
+            format_args!("there is no feed named `{name}`"),
+        )
+    })
+}
+
+fn validate_feed(feed: &Feed) -> Result<(), Fault> {
+    require(
+        feed.path.is_some() != feed.url.is_some(),
+        "url",
+        "a feed needs either a `path` or a `url`",
+    )?;
+    require(
+        feed.select.len() <= MAX_SELECT_FIELDS,
+        "select",
+        format_args!("`select` can have at most {MAX_SELECT_FIELDS} fields"),
+    )?;
+    require(feed.refresh().as_secs() >= 1, "refresh", "`refresh` must be at least 1s")
 }
 
 pub fn validate_rule(rule: &Rule) -> Result<(), Fault> {
@@ -78,6 +131,7 @@ pub fn validate_rule(rule: &Rule) -> Result<(), Fault> {
         ("ports", rule.ports.as_ref().map(Vec::len)),
         ("source-ports", rule.source_ports.as_ref().map(Vec::len)),
         ("to", rule.to.as_ref().map(Vec::len)),
+        ("from", rule.from.as_ref().map(Vec::len)),
     ];
     for (key, len) in lengths {
         let cause =
@@ -91,6 +145,18 @@ pub fn validate_rule(rule: &Rule) -> Result<(), Fault> {
             "this rule's protocol has no ports",
         )?;
     }
+    if let Some(ban) = rule.ban {
+        require(
+            rule.per_source.is_some(),
+            "ban",
+            "a ban counts the drops of `per-source`, which this rule lacks",
+        )?;
+        require(
+            ban.drops.get() <= Tally::MAX,
+            "ban",
+            format_args!("`drops` can be at most {}", Tally::MAX),
+        )?;
+    }
     for (kind, budget) in rule.budgets() {
         budget.validate().or_else(|cause| require(false, kind.key(), cause))?;
     }
@@ -102,7 +168,10 @@ pub fn warnings(config: &Config) -> Vec<String> {
     let mut warnings = Vec::new();
     let udp_fragment = kind::LATER_FRAGMENT + u32::from(UDP);
     let covers_fragments = |rule: &Rule| {
-        rule.protocol.covers(udp_fragment) && rule.ports.is_none() && rule.source_ports.is_none()
+        rule.protocol.covers(udp_fragment)
+            && rule.ports.is_none()
+            && rule.source_ports.is_none()
+            && rule.from.is_none()
     };
     if !config.rules.iter().any(covers_fragments) {
         warnings.push(
@@ -113,11 +182,23 @@ pub fn warnings(config: &Config) -> Vec<String> {
     }
     for (position, rule) in config.rules.iter().enumerate() {
         let name = &rule.name;
+        if rule.ban.is_some() {
+            warnings.push(format!("rule `{name}` bans, so a forger can get an innocent address banned; allow those that you depend on"));
+        }
         if let Some(earlier) = config.rules[..position].iter().find(|earlier| hides(earlier, rule))
         {
             warnings.push(format!(
                 "rule `{name}` never matches: `{}` takes its packets first",
                 earlier.name
+            ));
+        }
+    }
+    for Feed { name, action, .. } in &config.feeds {
+        let in_rules = config.rules.iter().flat_map(|rule| rule.from.iter().flatten());
+        let mut members = in_rules.chain(config.tiers.iter().flat_map(|tier| &tier.networks));
+        if action.is_none() && !members.any(|member| member.feed() == Some(name)) {
+            warnings.push(format!(
+                "feed `{name}` does nothing: it has no `action`, and no rule or tier names it"
             ));
         }
     }
@@ -133,4 +214,5 @@ fn hides(earlier: &Rule, later: &Rule) -> bool {
         && within(&earlier.ports, &later.ports)
         && within(&earlier.source_ports, &later.source_ports)
         && within(&earlier.to, &later.to)
+        && within(&earlier.from, &later.from)
 }

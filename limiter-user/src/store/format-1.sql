@@ -11,3 +11,6 @@ CREATE TABLE entries (
 CREATE INDEX entries_by_expiry ON entries (expires) WHERE expires IS NOT NULL;
 
 CREATE TABLE documents (name TEXT PRIMARY KEY, json TEXT NOT NULL) STRICT;
+
+-- The last good copy of each feed. A range is its first and last address, in network byte order.
+CREATE TABLE feed_copies (identity TEXT PRIMARY KEY, v4 BLOB NOT NULL, v6 BLOB NOT NULL) STRICT;

@@ -1,6 +1,7 @@
 //! The changes made by command, in SQLite. The store is the truth; the pinned maps are a cache.
 
 mod entries;
+mod feeds;
 
 use crate::{clock::Timestamp, host::lock};
 use anyhow::{Context, Result, anyhow, ensure};

@@ -12,13 +12,14 @@ fn flooders_keep_their_limit(noise_port: u16) {
          [[rule]]\nname = 'fast'\nper-source.rate = '10/s'",
     );
     let mut driver = Baselines::default();
-    driver.aim(kernel.xdp(), u32::MAX);
+    driver.aim(kernel.xdp(), 1 << 31);
     let noise = Frame::from("16.0.0.1").to_port(noise_port).bytes();
     let (mut bytes, mut passed) = (Frame::from("16.0.0.1").bytes(), [0; 1000]);
     for step in 0..=250 {
         kernel.at(step * 40 * MILLISECOND);
-        for (n, passed) in (0_u16..).zip(&mut passed) {
-            forge(&mut bytes, [198, 18, (n >> 8) as u8, n as u8].into());
+        for (n, passed) in (1_u32..).zip(&mut passed) {
+            // Addresses that the driver would reach only beyond its 2^31 sources.
+            forge(&mut bytes, (n | 1 << 31).wrapping_mul(0x9e37_79b1).to_ne_bytes().into());
             *passed += (0..if step == 0 { 12 } else { 2 })
                 .filter(|_| kernel.passes_bytes(&bytes))
                 .count() as u64;

@@ -1,14 +1,19 @@
 //! `cargo xtask bench`. Contenders take turns within each round, so that a slow minute of the
 //! machine hits them all alike.
 
+mod lists;
 mod packet_cost;
 mod peers;
 mod series;
 mod shortage;
 
 fn main() {
-    let tables: [(&str, fn()); _] =
-        [("packets", packet_cost::run), ("peers", peers::run), ("shortage", shortage::run)];
+    let tables: [(&str, fn()); _] = [
+        ("packets", packet_cost::run),
+        ("peers", peers::run),
+        ("shortage", shortage::run),
+        ("lists", lists::run),
+    ];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
     let names = tables.map(|(name, _)| name);
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the tables are {names:?}");

@@ -38,3 +38,10 @@ impl fmt::Display for Series {
 pub fn heading(title: &str, columns: &[&str]) {
     println!("\n{title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
 }
+
+/// In seconds.
+pub fn timed<T>(work: impl FnOnce() -> T) -> f64 {
+    let start = std::time::Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}

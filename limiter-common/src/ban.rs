@@ -1,0 +1,23 @@
+//! Bans. The program makes them, so they work while no daemon runs.
+
+use crate::{address::Address, time::Time};
+use bytemuck::{Pod, Zeroable};
+
+pub const MAX_BANS: usize = 16_384;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct BanTerms {
+    /// Derived from the rule's name. Zero if the rule bans nobody.
+    pub salt: u64,
+    pub drops: u64,
+    pub within: Time,
+    pub length: Time,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct BanKey {
+    pub source: Address,
+    pub salt: u64,
+}

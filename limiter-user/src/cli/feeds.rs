@@ -1,0 +1,105 @@
+//! `feed`.
+
+use super::output::{Output, or_dash, progress, table, warn, whole_seconds};
+use crate::{
+    api::{
+        client::Client,
+        types::{FeedStatus, Feeds, RefreshFeeds},
+    },
+    clock::Timestamp,
+    listfile::{self, Listed},
+    policy::name::Name,
+};
+use anyhow::{Context, Result};
+use reqwest::Method;
+use std::path::PathBuf;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print the networks in a list file, merged and sorted; needs no root and no daemon
+    Parse(ListFile),
+    /// Show each feed's size, age and last failure
+    List,
+    /// Fetch a feed now, or all of them
+    Refresh { name: Option<Name> },
+}
+
+#[derive(clap::Args)]
+pub struct ListFile {
+    /// Lines, a table or JSON, plain or gzipped
+    pub file: PathBuf,
+    /// Keep only the JSON records that have this field; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = field)]
+    select: Vec<(String, serde_json::Value)>,
+}
+
+fn field(text: &str) -> Result<(String, serde_json::Value)> {
+    let (key, value) = text.split_once('=').context("write it as service=CLOUDFRONT")?;
+    Ok((key.to_owned(), value.into()))
+}
+
+impl ListFile {
+    pub fn read(&self) -> Result<Listed> {
+        let reading = progress(format!("reading {}", self.file.display()));
+        let listed = listfile::read_file(&self.file, &self.select.iter().cloned().collect())?;
+        drop(reading);
+        listed
+            .problems
+            .iter()
+            .for_each(|problem| warn(&format!("{}: {problem}", self.file.display())));
+        Ok(listed)
+    }
+}
+
+impl Command {
+    pub fn run(self, client: &Client, out: Output) -> Result<()> {
+        match self {
+            Self::Parse(file) => {
+                let listed = file.read()?;
+                let networks: Vec<_> =
+                    listed.networks().networks().map(|network| network.to_string()).collect();
+                out.report(&Parsed { networks, warnings: listed.problems }, |parsed| {
+                    parsed.networks.join("\n")
+                })
+            }
+            Self::List => out.report(&client.get("feeds")?, |Feeds { feeds }| as_text(feeds)),
+            Self::Refresh { name } => {
+                out.done(client.call(Method::POST, "feeds/refresh", &RefreshFeeds { name })?)
+            }
+        }
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Parsed {
+    networks: Vec<String>,
+    warnings: Vec<String>,
+}
+
+pub fn as_text(feeds: &[FeedStatus]) -> String {
+    let row = |feed: &FeedStatus| {
+        let age = feed.refreshed.map_or("never".to_owned(), |then| {
+            format!("{} ago", whole_seconds(Timestamp::now().since(then)))
+        });
+        [
+            feed.name.to_string(),
+            or_dash(feed.action),
+            feed.entries.to_string(),
+            age,
+            feed.failures.to_string(),
+            feed.location.clone(),
+        ]
+    };
+    let mut lines = vec![table(
+        ["FEED", "ACTION", "ENTRIES", "REFRESHED", "FAILURES", "FROM"],
+        feeds.iter().map(row),
+    )];
+    for FeedStatus { name, left_out, problem, .. } in feeds {
+        lines.extend(problem.as_ref().map(|problem| format!("{name} failed: {problem}")));
+        let left_out: Vec<_> = left_out.iter().map(ToString::to_string).collect();
+        lines.extend(
+            (!left_out.is_empty()).then(|| format!("{name} left out: {}", left_out.join(", "))),
+        );
+    }
+    lines.join("\n")
+}

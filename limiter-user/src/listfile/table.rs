@@ -1,0 +1,171 @@
+//! Lists of lines. Each is read as a table, if only of one column.
+
+use super::{Listed, cell, columns::Columns};
+use crate::policy::network_set::{NetworkSet, Stretch};
+use anyhow::{Result, bail, ensure};
+use std::collections::BTreeMap;
+
+const SEPARATORS: [u8; 5] = *b"\t;,| ";
+const SAMPLE_ROWS: usize = 500;
+const MAX_COLUMNS: usize = 1000;
+const MAX_TITLE_ROWS: usize = 20;
+
+pub struct Row {
+    line: u64,
+    pub cells: Vec<String>,
+}
+
+impl Row {
+    pub fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).map_or("", |text| text)
+    }
+
+    /// A range counts as two, so that no separator gains by splitting it.
+    fn addresses(&self) -> usize {
+        let entries = self.cells.iter().filter(|text| cell::entry(text).is_some());
+        entries.map(|text| 1 + usize::from(cell::without_comment(text).contains(['-', '–']))).sum()
+    }
+
+    fn is_comment(&self) -> bool {
+        self.cells.iter().all(String::is_empty)
+            || ["#", ";", "//"].iter().any(|mark| self.cell(0).starts_with(mark))
+    }
+}
+
+/// The rows that are neither empty nor comments. `text` ends with a line feed.
+fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .comment(Some(b'#'))
+        .from_reader(text.as_bytes());
+    let mut record = csv::StringRecord::new();
+    let rows = std::iter::from_fn(move || {
+        reader.read_record(&mut record).ok()?.then_some(())?;
+        let mut cells = Vec::new();
+        for text in
+            record.iter().filter(|text| separator != b' ' || !text.is_empty()).take(MAX_COLUMNS + 1)
+        {
+            cells.push(cell::trim(text).to_owned());
+            let before_comment = cell::without_comment(text);
+            let has_comment = before_comment.len() < cell::trim(text).len();
+            if has_comment
+                && (before_comment.is_empty() && separator == b' '
+                    || cell::exact(before_comment).is_some())
+            {
+                break;
+            }
+        }
+        // `; text` is a comment even where semicolons separate cells.
+        if separator == b';'
+            && record.get(0) == Some("")
+            && record
+                .get(1)
+                .is_some_and(|text| text.starts_with(' ') && cell::entry(text).is_none())
+        {
+            cells.clear();
+        }
+        Some(Row { line: reader.position().line().saturating_sub(1), cells })
+    });
+    rows.filter(|row| !row.is_comment())
+}
+
+pub fn read(text: &str, listed: &mut Listed) -> Result<()> {
+    let mut text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
+    let score = |&&separator: &&u8| {
+        let addresses = rows(&text, separator).take(SAMPLE_ROWS).map(|row| row.addresses());
+        addresses.fold((0, 0), |(rows, all), found| (rows + found.min(1), all + found))
+    };
+    let separator = SEPARATORS.iter().rev().max_by_key(score).copied().unwrap_or(b'\t');
+    if separator == b' ' {
+        text = text.replace('\t', " ");
+    }
+    let mut titles: Vec<_> = rows(&text, separator).take(SAMPLE_ROWS).collect();
+    let mut sample =
+        titles.split_off(titles.iter().position(|row| row.addresses() > 0).unwrap_or(0));
+    ensure!(
+        sample.iter().all(|row| row.cells.len() <= MAX_COLUMNS),
+        "it has more than {MAX_COLUMNS} columns; put each entry on a line of its own"
+    );
+    // Without a header, a leading semicolon puts an entry out of use.
+    let has_comments = separator == b';'
+        && titles.iter().all(|row| row.cell(0).is_empty())
+        && sample.iter().any(|row| cell::entry(row.cell(0)).is_some());
+    let counts = |row: &Row| !has_comments || !row.cell(0).is_empty();
+    sample.retain(counts);
+    let columns = Columns::of(&sample, titles.last(), separator == b' ')?;
+
+    let mut ipsets = BTreeMap::<_, Vec<_>>::new();
+    for (index, row) in rows(&text, separator).enumerate().filter(|(_, row)| counts(row)) {
+        refuse_swallowed_lines(&row, separator)?;
+        let texts = columns.texts(&row);
+        let entries: Vec<_> = texts.iter().filter_map(|text| cell::entry(text)).collect();
+        let broken =
+            texts.iter().find(|text| cell::is_broken_entry(text) && cell::entry(text).is_none());
+        let is_title = index < titles.len().min(MAX_TITLE_ROWS)
+            || titles.last().is_some_and(|header| header.cells == row.cells);
+        if let Some(text) = broken.or(texts
+            .first()
+            .filter(|_| entries.is_empty() && !is_title && row.cell(0) != "create"))
+        {
+            listed.reject(|| {
+                format!(
+                    "line {}: {}",
+                    row.line,
+                    if text.is_empty() {
+                        "it has no address".into()
+                    } else {
+                        cell::why_unreadable(text)
+                    }
+                )
+            });
+        }
+        for entry in entries {
+            if separator == b' ' && row.cell(0) == "add" {
+                let is_exception = row
+                    .cells
+                    .windows(2)
+                    .skip(2)
+                    .any(|pair| pair[1] == "nomatch" && pair[0] != "comment");
+                ipsets.entry(row.cell(1).to_owned()).or_default().push((entry, is_exception));
+            } else {
+                listed.add(entry)?;
+            }
+        }
+    }
+    ipsets.into_values().flat_map(most_specific).try_for_each(|entry| listed.add(entry))
+}
+
+/// A stray quote would otherwise hide the lines after it in one cell.
+fn refuse_swallowed_lines(row: &Row, separator: u8) -> Result<()> {
+    let hidden = row.cells.iter().flat_map(|text| text.lines().skip(1));
+    if let Some(line) = hidden
+        .into_iter()
+        .find(|line| line.split(char::from(separator)).any(|text| cell::entry(text).is_some()))
+    {
+        bail!("a quote before line {} is not closed, and hides `{line:.80}`", row.line);
+    }
+    Ok(())
+}
+
+/// In an ipset, the smallest network around an address decides whether it is an exception.
+fn most_specific(mut entries: Vec<(Stretch, bool)>) -> Vec<Stretch> {
+    if entries.iter().all(|(_, is_exception)| !is_exception) {
+        return entries.into_iter().map(|(entry, _)| entry).collect();
+    }
+    let rank = |&(entry, is_exception): &(Stretch, bool)| {
+        ((entry.range().last - entry.range().first).leading_zeros(), is_exception)
+    };
+    entries.sort_by_key(rank);
+    let mut set = NetworkSet::default();
+    for group in entries.chunk_by(|a, b| rank(a) == rank(b)) {
+        let members = group.iter().map(|(entry, _)| *entry);
+        set = if group[0].1 {
+            set.without(&members.collect())
+        } else {
+            set.stretches().chain(members).collect()
+        };
+    }
+    set.stretches().collect()
+}

@@ -1,0 +1,145 @@
+use flate2::{Compression, write::GzEncoder};
+use limiter_tests::{assert_has, built, daemon::Output};
+use std::{fs, io::Write, path::Path, process::Command};
+
+fn parse(bytes: &[u8], flags: &[&str]) -> Output {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(bytes).unwrap();
+    Output::of(Command::new(built("limiter")).args(["feed", "parse"]).arg(file.path()).args(flags))
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn every_sample_gives_its_result_however_it_was_saved() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("lists");
+    let results: Vec<_> =
+        fs::read_dir(folder.join("expected")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert_eq!(results.len(), 9);
+    for result in results {
+        let name = result.file_stem().unwrap().to_str().unwrap();
+        let text = fs::read_to_string(folder.join(name)).unwrap().replace('\u{feff}', "");
+        let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let mut texts = vec![
+            text.clone(),
+            text.replace('\n', "\r"),
+            text.replace('\n', "  \n\n "),
+            text.trim().to_owned(),
+            marked.clone(),
+        ];
+        if let Some(own) =
+            [(".csv", ';'), (".tsv", '\t')].iter().find(|(end, _)| name.ends_with(end))
+        {
+            texts.extend(
+                [",", ";", "\t", "|", " , "].map(|separator| text.replace(own.1, separator)),
+            );
+        }
+        let mut saves: Vec<_> = texts.into_iter().map(String::into_bytes).collect();
+        saves.extend(
+            [u16::to_le_bytes, u16::to_be_bytes]
+                .map(|order| marked.encode_utf16().flat_map(order).collect()),
+        );
+        saves.push(gzip(text.as_bytes()));
+        for saved in saves {
+            let output = parse(&saved, &[]);
+            assert_eq!(
+                (output.stdout, output.stderr),
+                (fs::read_to_string(&result).unwrap(), String::new()),
+                "{}",
+                String::from_utf8_lossy(&saved)
+            );
+        }
+    }
+}
+
+#[test]
+fn other_shapes_mean_what_they_look_like() {
+    for (text, expected) in [
+        ("Network,Prefix length\n198.51.100.0,24\n", "198.51.100.0/24"),
+        ("198.51.100.0 255.255.255.128\n", "198.51.100.0/25"),
+        ("198.51.100.0 - 198.51.100.3\n", "198.51.100.0/30"),
+        ("198.51.100.0,198.51.100.255,NL\n", "198.51.100.0/24"),
+        ("198.51.100.1 ; kept\n; 198.51.100.9 ; put out of use\n", "198.51.100.1/32"),
+        ("198.51.100.1 # not, 198.51.100.9\n", "198.51.100.1/32"),
+        (
+            "Name;Address\n;198.51.100.1\n\"two\nlines\";198.51.100.3\n",
+            "198.51.100.1/32 198.51.100.3/32",
+        ),
+        (
+            "v4;v6\n198.51.100.1;2001:db8::1\n;2001:db8::3\n",
+            "198.51.100.1/32 2001:db8::1/128 2001:db8::3/128",
+        ),
+        (
+            "24.12.2026\nhead office 198.51.100.1\nlab 198.51.100.3\n",
+            "198.51.100.1/32 198.51.100.3/32",
+        ),
+        (
+            "198.51.100.1, 198.51.100.3, 198.51.100.5",
+            "198.51.100.1/32 198.51.100.3/32 198.51.100.5/32",
+        ),
+        (
+            "add a 10.0.0.0/23\nadd a 10.0.1.0/24 nomatch\nadd a 10.0.1.7\ncreate b hash:ip\nadd b 10.0.1.9",
+            "10.0.0.0/24 10.0.1.7/32 10.0.1.9/32",
+        ),
+        (
+            r#"[{"start": "198.51.100.0", "end": "198.51.100.3"}, {"ip": "203.0.113.0", "prefix": 24}]"#,
+            "198.51.100.0/30 203.0.113.0/24",
+        ),
+    ] {
+        let output = parse(text.as_bytes(), &[]);
+        assert_eq!(
+            (output.stdout.trim().replace('\n', " "), output.stderr),
+            (expected.to_owned(), String::new()),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn select_keeps_the_records_with_a_field_at_any_depth() {
+    let nested = br#"{"values": [{"in": {"nets": ["198.51.100.0/24"]}, "tags": ["a", "b"]}, {"tags": ["c"], "in": {"nets": ["203.0.113.0/24"]}}]}"#;
+    assert_eq!(parse(nested, &["--select", "tags=b"]).stdout, "198.51.100.0/24\n");
+    assert_eq!(
+        parse(include_bytes!("../lists/cloud-ranges.json"), &["--select", "service=CLOUDFRONT"])
+            .stdout,
+        "198.18.0.0/24\n2001:db8:a000::/36\n"
+    );
+    parse(nested, &["--select", "tags=d"]).assert_failed(1, "none of its 2 entries");
+}
+
+#[test]
+fn a_few_unreadable_lines_are_reported_by_number() {
+    let good: String = (0..200).map(|n| format!("198.51.100.{n}\n")).collect();
+    let output = parse(format!("198.51.100.256\n\n# note\n{good}\n10.0.0.7/8\n").as_bytes(), &[]);
+    assert_eq!(output.code, Some(0));
+    assert_has(&output.stderr, "line 1: `198.51.100.256` is not an address");
+    assert_has(&output.stderr, "line 205: `10.0.0.7/8` could mean");
+}
+
+#[test]
+fn a_doubtful_file_is_refused_whole_with_the_cause() {
+    for (text, cause) in [
+        ("", "no entries"),
+        ("# nothing\nRate limit exceeded\n", "no entries"),
+        ("198.51.100.1\nsoon\n", "more than 1%"),
+        ("\n<!DOCTYPE html>\n198.51.100.1\n", "HTML"),
+        ("198.51.100.1\n0.0.0.0/0\n", "every address"),
+        ("::/1\n8000::/1\n", "every address"),
+        ("source,target\n198.51.100.1,203.0.113.9\n", "columns 1 and 2 both hold addresses"),
+        ("198.51.100.1 198.51.100.9\n", "both hold addresses"),
+        (r#"{"ip": "198.51.100.1", "reporter": "203.0.113.9"}"#, "both hold addresses"),
+        (r#"["198.51.100.1", "198.51.100.300"]"#, "more than 1%"),
+        (r#"["198.51.100.1", "198.5"#, "JSON"),
+        ("ip,note\n198.51.100.1,\"open\n198.51.100.2,b\n", "is not closed"),
+    ] {
+        let output = parse(text.as_bytes(), &[]);
+        output.assert_failed(1, cause);
+        assert_eq!(output.stdout, "");
+    }
+    parse(&gzip(b"198.51.100.1\n")[..20], &[]).assert_failed(1, "cut off");
+    parse(&gzip(&[b'\n'; 1 << 20]).repeat(129), &[]).assert_failed(1, "larger than 128 MiB");
+}
