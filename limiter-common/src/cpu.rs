@@ -11,6 +11,7 @@ use crate::{
     time::{NANOSECOND, SECOND, Time},
 };
 use bytemuck::{Pod, Zeroable};
+use core::hint::{black_box, cold_path};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -31,6 +32,8 @@ pub struct Cpu {
     pub quiet_until: u64,
     pub job: Job,
     pub refusal: Refusal,
+/// See [`Cpu::fold`].
+accumulator: u64,
     /// Unspent packet and byte time that this CPU took from each seat's total.
     pub leases: [[Time; 2]; SEATS],
 }
@@ -54,12 +57,25 @@ pub struct Job {
 }
 
 impl Cpu {
-    /// Reading the clock costs more than the rest of a decision, so it is read once a tick.
+    /// Folds through map memory. In a register, each path to each value would be a state of its
+/// own to the verifier of Linux 6.1, and their number multiplies with every item.
+#[inline(always)]
+pub fn fold<T>(&mut self, items: &[T], start: u64, combine: impl Fn(u64, u64, &T) -> u64) -> u64 {
+    self.accumulator = start;
+    for (index, item) in (0..).zip(items) {
+        black_box(&mut self.accumulator);
+        self.accumulator = combine(self.accumulator, index, item);
+    }
+    black_box(&mut self.accumulator);
+    self.accumulator
+}
+
+/// Reading the clock costs more than the rest of a decision, so it is read once a tick.
     #[inline(always)]
     pub fn catch_up(&mut self, tables: &impl Tables) {
         let tick = tables.tick();
         if tick != self.tick {
-            core::hint::cold_path();
+            cold_path();
             self.tick = tick;
             self.read_clock(tables);
         }

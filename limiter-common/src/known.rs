@@ -1,7 +1,7 @@
 //! Sources that have been served before, and so come first when a shared budget runs short.
 
 use crate::{
-    table::{Hash, Price},
+    cpu::Cpu, table::{Hash, Price},
     tables::Tables,
     time::{SECOND, Time},
     word::Word,
@@ -148,12 +148,12 @@ impl<'a> Hint<'a> {
 
     /// If this loses a race, the source's next admitted packet tries again.
     #[inline(always)]
-    pub fn renew(&self, set: &KnownSet, second: u64) {
-        let (old, mut bits) = (self.word.get(), 0);
-        for word in &set.0 {
+    pub fn renew(&self, set: &KnownSet, cpu: &mut Cpu) {
+        let (old, second) = (self.word.get(), cpu.second);
+        let bits = cpu.fold(&set.0, 0, |bits, _, word| {
             let record = Record(word.get());
-            bits |= u64::from(record.is_known(second)) << (record.0 >> 48 & 15);
-        }
+            bits | u64::from(record.is_known(second)) << (record.0 >> 48 & 15)
+        });
         self.word.replace(old, old & !(0xffff << self.shift) | bits << self.shift);
     }
 }
@@ -183,9 +183,9 @@ impl KnownSet {
     /// Counts an admitted packet towards being known. Only visits since `shortage` count, or
     /// a flood that comes in pulses would earn one with each. Says whether the source is known.
     #[inline(always)]
-    pub fn learn(&self, hash: Hash, second: u64, shortage: Shortage) -> bool {
+    pub fn learn(&self, hash: Hash, shortage: Shortage, cpu: &mut Cpu) -> bool { let second = cpu.second;
         let Some(word) = self.find(hash) else {
-            self.enrol(hash, second);
+            self.enrol(hash, cpu);
             return false;
         };
         let record = Record(word.get());
@@ -204,13 +204,13 @@ impl KnownSet {
 
     /// Replaces the least promising candidate, but never a known source.
     #[inline(always)]
-    fn enrol(&self, hash: Hash, second: u64) {
-        let mut least = u64::MAX;
-        for (way, word) in self.0.iter().enumerate() {
+    fn enrol(&self, hash: Hash, cpu: &mut Cpu) {
+        let second = cpu.second;
+        let least = cpu.fold(&self.0, u64::MAX, |least, way, word| {
             let record = Record(word.get());
             let freshness = MEMORY.saturating_sub(record.idle(second));
-            least = least.min(record.visits(second) << 32 | freshness << 8 | way as u64);
-        }
+            least.min(record.visits(second) << 32 | freshness << 8 | way)
+        });
         if least >> 32 < VISITS {
             self.0[least as usize % WAYS].set(Record::new(hash, 1, second, 0).0);
         }

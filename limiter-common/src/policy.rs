@@ -117,7 +117,8 @@ impl SmallTable {
     pub fn may_list(&self, address: Address) -> bool {
         // A constant shape makes for less code. An empty table's filter is all zeroes.
         let shape = Shape { filter_bits: MIN_FILTER_BITS, spans: 1 };
-        shape.may_list(address, |index| self.cell(index))
+        // LLVM would drop the bounds check, by a proof that the verifier of Linux 6.1 cannot follow.
+shape.may_list(address, |index| self.cell(core::hint::black_box(index)))
     }
 
     #[inline(always)]

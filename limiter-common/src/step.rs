@@ -203,8 +203,8 @@ impl<'a, T: Tables> Runner<'a, T> {
         }
         let (set, hint) =
             (self.tables.known(self.known_index())?, Hint::of(self.known_index(), self.tables)?);
-        if set.learn(source, second, shortage) && !hint.may_know(source) {
-            hint.renew(set, second);
+        if set.learn(source, shortage, self.cpu) && !hint.may_know(source) {
+            hint.renew(set, self.cpu);
         }
         None
     }

@@ -133,25 +133,22 @@ impl Set {
     /// bucket as full, so the race costs one uncounted packet.
     #[inline(always)]
     pub fn claim(&self, tag: Tag, cpu: &mut Cpu) -> Option<&Slot> {
-        let (mut victim, mut least) = (&self.0[0], u64::MAX);
-        let (mut victim_state, mut victim_tag) = (0, 0);
-        for slot in &self.0 {
-            // State before tag: a CPU that sees another's first charge also sees its tag.
+        let now = cpu.now;
+        let least = cpu.fold(&self.0, u64::MAX, |least, way, slot| {
             let (state, owner) = (slot.state.get(), slot.tag.get());
-            if tag.same_owner(owner) {
-                return Some(slot);
-            }
             // Of the free slots, take an unused one first: tags tell who has been here before.
-            let owed = match state.saturating_sub(cpu.now) {
-                0 => u64::from(owner != 0),
-                debt => 2 + Price(owner).tokens(state, debt),
+            let owed = match state.saturating_sub(now) {
+                _ if tag.same_owner(owner) => 0,
+                0 => 1 + u64::from(owner != 0),
+                debt => 3 + Price(owner).tokens(state, debt),
             };
-            if owed < least {
-                (victim, least, victim_state, victim_tag) = (slot, owed, state, owner);
-            }
-        }
-        if victim.state.replace(victim_state, 0) && victim.tag.replace(victim_tag, tag.0) {
-            cpu.evictions += u64::from(least >= 2);
+            least.min(owed * WAYS as u64 + way)
+        });
+        let victim = &self.0[least as usize % WAYS];
+        // State before tag: a CPU that sees another's first charge also sees its tag.
+        let (state, owner) = (victim.state.get(), victim.tag.get());
+        if !tag.same_owner(owner) && victim.state.replace(state, 0) && victim.tag.replace(owner, tag.0) {
+            cpu.evictions += u64::from(state > now);
             return Some(victim);
         }
         tag.same_owner(victim.tag.get()).then_some(victim)

@@ -30,12 +30,11 @@ pub fn test(sh: &Shell, series: &[String]) -> Result<()> {
             .find(|path| path.to_string_lossy().contains("vmlinuz"));
         let (image, initramfs) =
             (image.context("the kernel package has no image")?, initramfs(sh, &kernel, &built)?);
-        let console = cmd!(sh, "timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2048 -nic none -display none -serial stdio -no-reboot -kernel {image} -initrd {initramfs} -append 'console=ttyS0 quiet panic=-1'")
+        let log = kernel.with_file_name("console.log");
+        cmd!(sh, "timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2048 -nic none -display none -chardev stdio,id=console,logfile={log} -serial chardev:console -no-reboot -kernel {image} -initrd {initramfs} -append 'console=ttyS0 quiet panic=-1'")
             .stdin("")
-            .ignore_status()
-            .read()?;
-        println!("{console}");
-        ensure!(console.contains(PASSED), "the tests failed on Linux {series}");
+            .run()?;
+        ensure!(sh.read_file(log)?.contains(PASSED), "the tests failed on Linux {series}");
     }
     Ok(())
 }

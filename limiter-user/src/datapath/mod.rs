@@ -19,7 +19,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use aya::{
-    Ebpf, EbpfLoader,
+    Ebpf, EbpfLoader, VerifierLogLevel,
     maps::{Array, ArrayOfMaps, Map, MapData},
     programs::Xdp,
 };
@@ -83,6 +83,8 @@ impl Loader {
         let mut loader = EbpfLoader::new();
         loader
             .btf(None)
+// The full log of a refusal takes minutes to make, and says no more to an operator.
+.verifier_log_level(VerifierLogLevel::STATS)
             .map_max_entries("BUCKETS", self.sizes.bucket_sets)
             .map_max_entries("KNOWN", self.sizes.known_sets)
             .map_max_entries("HINTS", self.sizes.hint_words())
