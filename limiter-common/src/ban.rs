@@ -15,7 +15,7 @@ pub struct BanTerms {
     pub length: Time,
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct BanKey {
     pub source: Address,

@@ -80,16 +80,21 @@ impl Charge {
     #[inline(always)]
     pub fn debt(&self, full_at: Time, cpu: &mut Cpu, tables: &impl Tables) -> Option<Time> {
         let most = self.depth.checked_sub(self.needs)?;
-        let mut debt = full_at.saturating_sub(cpu.now);
-        if debt > self.ceiling {
+        if full_at > cpu.now + self.ceiling {
             // Either another CPU's clock is ahead of ours, or the limit has changed.
+            core::hint::cold_path();
             cpu.read_clock(tables);
-            debt = full_at.saturating_sub(cpu.now);
-            if debt > self.ceiling {
-                return Some(most);
-            }
         }
-        (debt <= most).then_some(debt)
+        Some(self.owed(full_at, cpu.now)).filter(|&debt| debt <= most)
+    }
+
+    /// A debt from before a change of limit leaves room for one packet, which rewrites it.
+    #[inline(always)]
+    pub fn owed(&self, full_at: Time, now: Time) -> Time {
+        match full_at.saturating_sub(now) {
+            debt if debt > self.ceiling => self.depth.saturating_sub(self.needs),
+            debt => debt,
+        }
     }
 
     /// Charges the bucket if it has room. Refusing writes nothing.

@@ -6,6 +6,7 @@ use crate::{
     policy::SEATS,
     ranges::Listing,
     refusal::Refusal,
+    sample::Sampler,
     table::Hash,
     tables::Tables,
     time::{NANOSECOND, SECOND, Time},
@@ -32,8 +33,10 @@ pub struct Cpu {
     pub quiet_until: u64,
     pub job: Job,
     pub refusal: Refusal,
-/// See [`Cpu::fold`].
-accumulator: u64,
+    pub sampler: Sampler,
+    pub capture_sampler: Sampler,
+    /// See [`Cpu::fold`].
+    accumulator: u64,
     /// Unspent packet and byte time that this CPU took from each seat's total.
     pub leases: [[Time; 2]; SEATS],
 }
@@ -58,19 +61,24 @@ pub struct Job {
 
 impl Cpu {
     /// Folds through map memory. In a register, each path to each value would be a state of its
-/// own to the verifier of Linux 6.1, and their number multiplies with every item.
-#[inline(always)]
-pub fn fold<T>(&mut self, items: &[T], start: u64, combine: impl Fn(u64, u64, &T) -> u64) -> u64 {
-    self.accumulator = start;
-    for (index, item) in (0..).zip(items) {
+    /// own to the verifier of Linux 6.1, and their number multiplies with every item.
+    #[inline(always)]
+    pub fn fold<T>(
+        &mut self,
+        items: &[T],
+        start: u64,
+        combine: impl Fn(u64, u64, &T) -> u64,
+    ) -> u64 {
+        self.accumulator = start;
+        for (index, item) in (0..).zip(items) {
+            black_box(&mut self.accumulator);
+            self.accumulator = combine(self.accumulator, index, item);
+        }
         black_box(&mut self.accumulator);
-        self.accumulator = combine(self.accumulator, index, item);
+        self.accumulator
     }
-    black_box(&mut self.accumulator);
-    self.accumulator
-}
 
-/// Reading the clock costs more than the rest of a decision, so it is read once a tick.
+    /// Reading the clock costs more than the rest of a decision, so it is read once a tick.
     #[inline(always)]
     pub fn catch_up(&mut self, tables: &impl Tables) {
         let tick = tables.tick();
@@ -78,6 +86,8 @@ pub fn fold<T>(&mut self, items: &[T], start: u64, combine: impl Fn(u64, u64, &T
             cold_path();
             self.tick = tick;
             self.read_clock(tables);
+            self.sampler.relax(self.now);
+            self.capture_sampler.relax(self.now);
         }
     }
 

@@ -1,6 +1,7 @@
 //! The one function that decides a packet: the order of the steps, and what each one settles.
 
 use crate::{
+    address::Address,
     cpu::Cpu,
     known::Shortage,
     outcome::{Outcome, Reason},
@@ -43,7 +44,11 @@ impl<'a, T: Tables> Decision<'a, T> {
     /// packet before any rule.
     #[inline(always)]
     fn meet_rule(&mut self, frame: &impl Frame) -> Result<(&'a Rule, Reason), Reason> {
-        self.cpu.job.packet.read(frame)?;
+        if let Err(reason) = self.cpu.job.packet.read(frame) {
+            cold_path();
+            self.cpu.job.packet.source = Address::default();
+            return Err(reason);
+        }
         // The packet is read back from memory, so the verifier sees one state for all its shapes.
         black_box(());
         if self.cpu.refusal.covers(&self.cpu.job.packet, self.policy) {

@@ -1,7 +1,8 @@
 //! Sources that have been served before, and so come first when a shared budget runs short.
 
 use crate::{
-    cpu::Cpu, table::{Hash, Price},
+    cpu::Cpu,
+    table::{Hash, Price},
     tables::Tables,
     time::{SECOND, Time},
     word::Word,
@@ -183,7 +184,8 @@ impl KnownSet {
     /// Counts an admitted packet towards being known. Only visits since `shortage` count, or
     /// a flood that comes in pulses would earn one with each. Says whether the source is known.
     #[inline(always)]
-    pub fn learn(&self, hash: Hash, shortage: Shortage, cpu: &mut Cpu) -> bool { let second = cpu.second;
+    pub fn learn(&self, hash: Hash, shortage: Shortage, cpu: &mut Cpu) -> bool {
+        let second = cpu.second;
         let Some(word) = self.find(hash) else {
             self.enrol(hash, cpu);
             return false;

@@ -19,6 +19,7 @@ pub mod packet;
 pub mod policy;
 pub mod ranges;
 pub mod refusal;
+pub mod sample;
 pub mod step;
 pub mod table;
 pub mod tables;

@@ -90,6 +90,20 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    #[inline(always)]
+    pub fn to_bits(self) -> u32 {
+        self.seat << 16 | (self.reason as u32) << 8 | u32::from(self.observed)
+    }
+
+    pub fn from_bits(bits: u32) -> Option<Self> {
+        let mut reasons = Reason::WITHOUT_RULE.iter().chain(Reason::WITH_RULE).copied();
+        Some(Self {
+            seat: bits >> 16,
+            reason: reasons.find(|&reason| reason as u8 == (bits >> 8) as u8)?,
+            observed: bits & 1 == 1,
+        })
+    }
+
     pub fn verdict(self) -> Verdict {
         match (self.reason.refuses(), self.observed) {
             (false, _) => Verdict::Pass,

@@ -42,7 +42,12 @@ pub mod kind {
 ///
 /// # Safety
 /// The type must have alignment 1 and be valid for every bit pattern.
-pub unsafe trait Header {}
+pub unsafe trait Header: Sized {
+    fn at_start_of(bytes: &[u8]) -> Option<&Self> {
+        // SAFETY: the bytes are there, and the trait allows any of them at any address.
+        (bytes.len() >= size_of::<Self>()).then(|| unsafe { &*bytes.as_ptr().cast() })
+    }
+}
 // SAFETY: plain bytes.
 unsafe impl<const N: usize> Header for [u8; N] {}
 // SAFETY: a packed struct of integers.

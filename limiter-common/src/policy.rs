@@ -118,7 +118,7 @@ impl SmallTable {
         // A constant shape makes for less code. An empty table's filter is all zeroes.
         let shape = Shape { filter_bits: MIN_FILTER_BITS, spans: 1 };
         // LLVM would drop the bounds check, by a proof that the verifier of Linux 6.1 cannot follow.
-shape.may_list(address, |index| self.cell(core::hint::black_box(index)))
+        shape.may_list(address, |index| self.cell(core::hint::black_box(index)))
     }
 
     #[inline(always)]

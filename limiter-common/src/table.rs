@@ -147,7 +147,10 @@ impl Set {
         let victim = &self.0[least as usize % WAYS];
         // State before tag: a CPU that sees another's first charge also sees its tag.
         let (state, owner) = (victim.state.get(), victim.tag.get());
-        if !tag.same_owner(owner) && victim.state.replace(state, 0) && victim.tag.replace(owner, tag.0) {
+        if !tag.same_owner(owner)
+            && victim.state.replace(state, 0)
+            && victim.tag.replace(owner, tag.0)
+        {
             cpu.evictions += u64::from(state > now);
             return Some(victim);
         }

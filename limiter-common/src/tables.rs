@@ -1,8 +1,8 @@
 //! What a decision needs from its surroundings: BPF maps in the kernel, plain memory elsewhere.
 
 use crate::{
-    ban::BanKey, cpu::Cpu, known::KnownSet, policy::Policy, ranges::Cell, step::Step, table::Set,
-    time::Time, total::Total, word::Word,
+    ban::BanKey, cpu::Cpu, known::KnownSet, policy::Policy, ranges::Cell, sample::CaptureOrder,
+    step::Step, table::Set, time::Time, total::Total, word::Word,
 };
 
 pub trait Tables: Sized {
@@ -35,4 +35,7 @@ pub struct Control {
     pub generation: Word,
     /// The time in nanoseconds, for a program loaded with a supplied clock.
     pub clock: Word,
+    /// How many packets a CPU samples before it halves their chance.
+    pub sample_quota: Word,
+    pub capture: CaptureOrder,
 }

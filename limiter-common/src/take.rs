@@ -7,6 +7,7 @@ use crate::{
     policy::Budget,
     table::{Key, Lane, Set},
     tables::Tables,
+    time::Time,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,10 +61,15 @@ impl Account<'_> {
         cpu: &mut Cpu,
         tables: &impl Tables,
     ) -> bool {
+        let (full_at, rate_changed) = self.peek(lane, meter);
+        charge.after_change_if(rate_changed).debt(full_at, cpu, tables).is_some()
+    }
+
+    /// When a bucket is full again, and whether its rate has changed since it was last charged.
+    #[inline(always)]
+    pub fn peek(&self, lane: Lane, meter: &Meter) -> (Time, bool) {
         let tag = self.key.tag(lane, meter.price);
-        let (written, full_at) =
-            self.set.find(tag).map_or((tag.0, 0), |slot| (slot.tag.get(), slot.state.get()));
-        charge.after_change_if(written != tag.0).debt(full_at, cpu, tables).is_some()
+        self.set.find(tag).map_or((0, false), |slot| (slot.state.get(), slot.tag.get() != tag.0))
     }
 
     #[inline(always)]

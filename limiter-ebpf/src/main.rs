@@ -4,6 +4,7 @@
 
 mod frame;
 mod maps;
+mod witness;
 
 use aya_ebpf::{
     bindings::xdp_action::{XDP_DROP, XDP_PASS},
@@ -25,13 +26,14 @@ pub fn limiter(ctx: XdpContext) -> u32 {
 
 #[inline(always)]
 fn filter(ctx: &XdpContext) -> Option<u32> {
-    let cpu = maps::cpu()?;
+    let (cpu, control) = (maps::cpu()?, maps::control()?);
     if cpu.evictions != cpu.evictions_told && cpu.second >= cpu.quiet_until {
         core::hint::cold_path();
         warn_of_evictions(ctx, cpu);
     }
-    let outcome = decide(&XdpFrame(ctx), maps::policy()?, &Maps, cpu);
+    let outcome = decide(&XdpFrame(ctx), maps::policy(control)?, &Maps, cpu);
     maps::counters(outcome.seat)?.record(outcome, cpu.job.packet.frame_len);
+    witness::witness(ctx, outcome, control, cpu);
     Some(match outcome.verdict() {
         Verdict::Drop => XDP_DROP,
         Verdict::Pass | Verdict::WouldDrop => XDP_PASS,

@@ -3,7 +3,7 @@
 use aya_ebpf::{
     Global,
     bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE},
-    btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray},
+    btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, RingBuf},
     helpers::{bpf_ktime_get_ns, generated::bpf_jiffies64},
     macros::btf_map,
 };
@@ -14,6 +14,7 @@ use limiter_common::{
     outcome::Counters,
     policy::{Policy, SEATS},
     ranges::Cell,
+    sample::{CAPTURE_RING_BYTES, Captured, SAMPLE_RING_BYTES, Sample},
     step::Step,
     table::Set,
     tables::{Control, Tables},
@@ -45,6 +46,10 @@ static TOTALS: Array<Total, { SEATS }, MAPPED> = Array::new();
 static BANS: HashMap<BanKey, Time, MAX_BANS> = HashMap::new();
 #[btf_map]
 static CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
+#[btf_map]
+pub static SAMPLES: RingBuf<Sample, SAMPLE_RING_BYTES> = RingBuf::new();
+#[btf_map]
+pub static CAPTURES: RingBuf<Captured, CAPTURE_RING_BYTES> = RingBuf::new();
 /// The only map that interfaces do not share.
 #[btf_map]
 static COUNTERS: PerCpuArray<Counters, { SEATS + 1 }> = PerCpuArray::new();
@@ -54,8 +59,13 @@ static COUNTERS: PerCpuArray<Counters, { SEATS + 1 }> = PerCpuArray::new();
 static SUPPLIED_CLOCK: Global<u8> = Global::new(0);
 
 #[inline(always)]
-pub fn policy() -> Option<&'static Policy> {
-    POLICIES.get(CONTROL.get(0)?.generation.get() as u32 % 2)
+pub fn control() -> Option<&'static Control> {
+    CONTROL.get(0)
+}
+
+#[inline(always)]
+pub fn policy(control: &Control) -> Option<&'static Policy> {
+    POLICIES.get(control.generation.get() as u32 % 2)
 }
 
 #[inline(always)]
@@ -75,7 +85,7 @@ fn supplied_time() -> Option<u64> {
     if SUPPLIED_CLOCK.load() == 0 {
         return None;
     }
-    Some(CONTROL.get(0)?.clock.get())
+    Some(control()?.clock.get())
 }
 
 pub struct Maps;

@@ -4,6 +4,7 @@
 //! stable interfaces are the commands, the configuration, the HTTP API and the metrics.
 
 pub mod api;
+pub mod balance;
 pub mod cli;
 pub mod clock;
 pub mod compile;
@@ -13,5 +14,7 @@ pub mod feeds;
 pub mod host;
 pub mod listfile;
 pub mod policy;
+pub mod simulate;
 pub mod store;
 pub mod text;
+pub mod traffic;

@@ -1,5 +1,6 @@
 //! What limiter does, one file for each behaviour, all against the real kernel.
 
+mod alerts;
 mod attaching;
 mod bad_input;
 mod bans;
@@ -12,3 +13,5 @@ mod list_files;
 mod lockout;
 mod metrics;
 mod restarts;
+mod simulating;
+mod watching;

@@ -104,6 +104,24 @@ impl Host {
         });
     }
 
+    pub fn cpu_seconds(&self) -> f64 {
+        let clock = nix::time::ClockId::pid_cpu_clock_id(Pid::from_raw(self.pid() as i32)).unwrap();
+        std::time::Duration::from(clock.now().unwrap()).as_secs_f64()
+    }
+
+    /// Resident MiB, without the mapped BPF maps.
+    pub fn own_memory(&self) -> f64 {
+        let (mut is_map, mut kibibytes) = (false, 0.0);
+        for line in fs::read_to_string(format!("/proc/{}/smaps", self.pid())).unwrap().lines() {
+            match line.split_whitespace().collect::<Vec<_>>()[..] {
+                ["Rss:", size, _] if !is_map => kibibytes += size.parse::<f64>().unwrap(),
+                [first, ..] if !first.ends_with(':') => is_map = line.contains("bpf-map"),
+                _ => {}
+            }
+        }
+        kibibytes / 1024.0
+    }
+
     /// A figure from `/proc/PID/status`, in MiB.
     pub fn memory(&self, field: &str) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();

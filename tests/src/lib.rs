@@ -9,6 +9,7 @@ pub mod daemon;
 pub mod frame;
 pub mod kernel;
 pub mod net;
+pub mod pcap;
 pub mod prometheus;
 pub mod sandbox;
 pub mod traffic;
@@ -26,6 +27,11 @@ pub fn built(name: &str) -> PathBuf {
     candidates
         .find(|path| path.is_file())
         .unwrap_or_else(|| panic!("{name} is not built; use cargo xtask"))
+}
+
+/// A file of the repository.
+pub fn source(path: &str) -> String {
+    format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
 pub fn seconds(seconds: f64) -> Duration {

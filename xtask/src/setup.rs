@@ -9,8 +9,14 @@ use xshell::{Cmd, Shell, cmd};
 pub type Program = (&'static str, &'static str);
 
 pub const IP: Program = ("ip", "iproute2");
-pub const FOR_TESTS: &[Program] =
-    &[IP, ("iperf3", "iperf3"), ("prometheus", "prometheus"), ("promtool", "prometheus")];
+pub const FOR_TESTS: &[Program] = &[
+    IP,
+    ("iperf3", "iperf3"),
+    ("prometheus", "prometheus"),
+    ("promtool", "prometheus"),
+    ("tcpdump", "tcpdump"),
+    ("tshark", "tshark"),
+];
 pub const FOR_BENCHMARK: &[Program] = &[IP, ("nft", "nftables"), ("iptables-legacy", "iptables")];
 
 pub fn bpf_toolchain(sh: &Shell) -> Result<()> {

@@ -3,4 +3,5 @@
 pub mod client;
 pub mod listen;
 pub mod server;
+pub mod sightings;
 pub mod types;

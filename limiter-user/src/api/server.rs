@@ -1,6 +1,10 @@
 //! The routes.
 
-use super::{listen::Caller, types::*};
+use super::{
+    listen::Caller,
+    sightings::{CaptureBatch, CaptureRequest, Top},
+    types::*,
+};
 use crate::{
     daemon::{Engine, Handle, render_metrics},
     policy::{
@@ -12,11 +16,17 @@ use crate::{
 use axum::{
     Extension, Json, Router,
     extract::{DefaultBodyLimit, FromRequestParts, Path, Query, State},
-    http::{StatusCode, header::CONTENT_TYPE, request::Parts},
+    http::{
+        StatusCode,
+        header::{CONTENT_TYPE, RETRY_AFTER},
+        request::Parts,
+    },
     middleware::map_response,
-    response::{IntoResponse, Response},
+    response::{AppendHeaders, IntoResponse, Response},
     routing::{get, post, put},
 };
+
+use std::net::IpAddr;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const MAX_IMPORT_BYTES: usize = 128 << 20;
@@ -35,6 +45,9 @@ pub fn control(engine: Handle) -> Router {
             "/v1/lists/{list}/import",
             post(add_entries).delete(remove_entries).layer(DefaultBodyLimit::max(MAX_IMPORT_BYTES)),
         )
+        .route("/v1/top", get(top))
+        .route("/v1/inspect/{address}", get(inspect))
+        .route("/v1/capture", post(capture))
         .route("/v1/confirm", post(confirm))
         .route("/v1/feeds", get(feeds))
         .route("/v1/feeds/refresh", post(refresh_feeds))
@@ -142,6 +155,26 @@ async fn config(State(engine): State<Handle>) -> Json<Config> {
 
 async fn reload(changer: Changer, request: Option<Json<Reload>>) -> Reply<Done> {
     changer.run(|engine| engine.reload(request.unwrap_or_default().0)).await
+}
+
+async fn top(State(engine): State<Handle>) -> Reply<Top> {
+    Ok(Json(engine.call(Engine::top).await?))
+}
+
+async fn inspect(
+    State(engine): State<Handle>,
+    Path(address): Path<IpAddr>,
+) -> Result<impl IntoResponse, Refusal> {
+    let inspection = engine.call(move |engine| engine.inspect(address)).await?;
+    let wait = inspection.retry_after_seconds.filter(|&seconds| seconds > 0.0);
+    Ok((AppendHeaders(wait.map(|seconds| (RETRY_AFTER, seconds.ceil() as u64))), Json(inspection)))
+}
+
+async fn capture(
+    State(engine): State<Handle>,
+    Json(request): Json<CaptureRequest>,
+) -> Reply<CaptureBatch> {
+    Ok(Json(engine.call(|engine| engine.capture(request)).await?))
 }
 
 async fn confirm(changer: Changer) -> Reply<Done> {

@@ -1,13 +1,17 @@
 //! The commands. They parse, ask the daemon and print; the work is done elsewhere.
 
 mod bans;
+mod capture;
 mod config;
 mod feeds;
+mod inspect;
 mod lists;
 mod output;
 mod overrides;
 mod service;
+mod simulate;
 mod status;
+mod top;
 
 use crate::{
     api::{client::Client, types::Reload},
@@ -45,6 +49,14 @@ enum Command {
     Run(Flags),
     /// Show interfaces, rules, counters and overrides
     Status,
+    /// Watch the traffic and its heaviest sources
+    Top(top::Command),
+    /// Show all that applies to one address; spends none of its tokens
+    Inspect(inspect::Inspect),
+    /// Write a sample of the dropped packets as pcapng
+    Capture(capture::Capture),
+    /// Replay a capture against a configuration; needs no root and no daemon
+    Simulate(simulate::Simulate),
     /// Edit the allowlist: sources that are never limited or denied
     #[command(subcommand)]
     Allow(lists::Command),
@@ -111,6 +123,10 @@ fn run(Cli { socket, json, command }: Cli) -> Result<()> {
         Command::Config(command) => command.run(&client()?, out),
         Command::Check(command) => command.run(out),
         Command::Reload(request) => config::reload(request, &client()?, out),
+        Command::Top(command) => command.run(&client()?, out),
+        Command::Inspect(command) => command.run(&client()?, out),
+        Command::Capture(command) => command.run(&client()?, out),
+        Command::Simulate(command) => command.run(out),
         Command::Confirm => config::confirm(&client()?, out),
         Command::Feed(command) => command.run(&client()?, out),
         Command::Ban(command) => command.run(&client()?, out),

@@ -11,6 +11,8 @@ use crate::{
     clock::{Clock, Timestamp},
     policy::{
         config::Config,
+        name::Name,
+        network::Network,
         overrides::Overrides,
         rule::{Mode, Rule},
     },
@@ -103,6 +105,11 @@ fn masks([v4, v6]: [u8; 2]) -> [Address; 2] {
     [96 + v4, v6].map(|len| (!u128::MAX.unbounded_shr(len.into())).into())
 }
 
+pub fn network_and_mask(network: Network) -> [Address; 2] {
+    let (address, len) = (network.net().addr(), network.net().prefix_len());
+    [address.into(), masks([len.min(32), len])[usize::from(address.is_ipv6())]]
+}
+
 fn padded(name: &str) -> [u8; MAX_NAME_LEN] {
     std::array::from_fn(|index| name.as_bytes().get(index).copied().unwrap_or(0))
 }
@@ -110,6 +117,10 @@ fn padded(name: &str) -> [u8; MAX_NAME_LEN] {
 pub fn seat_of(policy: &Policy, name: &str) -> Option<u32> {
     let name = padded(name);
     policy.names.iter().position(|seated| *seated == name).map(|seat| seat as u32)
+}
+
+pub fn name_at(policy: &Policy, seat: u32) -> Option<Name> {
+    std::str::from_utf8(policy.names.get(seat as usize)?).ok()?.trim_end_matches('\0').parse().ok()
 }
 
 /// The rule's seat so far, or else one that neither generation uses.

@@ -87,8 +87,9 @@ impl Engine {
     pub fn entries(&self, list: List, query: PageQuery) -> Result<Page<Entry>> {
         let (start, limit) = (query.start.unwrap_or(i64::MIN), query.limit());
         let configured = self.config().list(list);
-        let entry = |&network| Entry { network, origin: Origin::Config, expires: None, note: None };
-        let positioned = (-(configured.len() as i64)..).zip(configured.iter().map(entry));
+
+        let positioned =
+            (-(configured.len() as i64)..).zip(configured.iter().copied().map(Entry::configured));
         let stored = self.store.entry_page(list, start, limit + 1, self.clock.now())?;
         Ok(Page::take(positioned.filter(|(position, _)| *position >= start).chain(stored), limit))
     }

@@ -15,6 +15,7 @@ use crate::{
     datapath::{Datapath, Pins, TimeSource},
     policy::{config::Config, name::Name, overrides::Overrides},
     store::Store,
+    traffic::{attacks::Attacks, capture::Capture, samples::Samples},
 };
 use anyhow::{Context, Result};
 use std::{collections::BTreeMap, sync::Arc};
@@ -55,7 +56,10 @@ pub struct Engine {
     pub(super) trial: Option<Trial>,
     pub(super) attempts: BTreeMap<Name, Attempts>,
     lists: Lists,
-    rates: Rates,
+    pub(super) rates: Rates,
+    pub(super) samples: Samples,
+    pub(super) capture: Capture,
+    pub(super) attacks: Attacks,
 }
 
 impl Engine {
@@ -77,6 +81,9 @@ impl Engine {
             wanted: Wanted { settings, overrides, feeds: Copies::default() },
             store,
             clock: Clock::from_system(),
+            samples: Samples::new(datapath.samples()?),
+            capture: Capture::new(datapath.captures()?),
+            attacks: Attacks::default(),
             datapath,
             interfaces,
             stopped: false,
@@ -152,10 +159,11 @@ impl Engine {
     pub(super) fn tick(&mut self) -> Result<()> {
         self.datapath.forward_kernel_log();
         self.follow_interfaces()?;
-        self.rates = self.rates.advance(&self.view())?;
+
         // One failing must not hold up the others.
         [
             self.end_overdue_trial(),
+            self.follow_traffic(),
             self.follow_own_networks(),
             self.follow_bans(),
             self.forget_expired(),

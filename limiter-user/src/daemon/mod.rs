@@ -5,6 +5,7 @@ mod changes;
 mod engine;
 mod feeds;
 mod handle;
+mod inspect;
 mod interfaces;
 mod lists;
 mod lockout;
@@ -12,6 +13,7 @@ mod metrics;
 mod reload;
 mod settings;
 mod view;
+mod watching;
 
 pub use engine::Engine;
 pub use handle::Handle;

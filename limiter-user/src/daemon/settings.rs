@@ -4,7 +4,7 @@ use crate::{
     cli::UsageError,
     host::system,
     policy::{
-        config::{Config, DEFAULT_PATH, XdpMode},
+        config::{Config, DEFAULT_PATH, XdpMode, path_or_default},
         entry::Origin,
         file,
         name::InterfaceName,
@@ -61,10 +61,7 @@ pub struct Settings {
 
 impl Flags {
     pub fn load(&self) -> Result<Settings> {
-        let path = self
-            .config
-            .clone()
-            .or_else(|| Some(PathBuf::from(DEFAULT_PATH)).filter(|path| path.exists()));
+        let path = path_or_default(self.config.clone());
         self.parse(path.as_deref().map_or(Ok(String::new()), file::read)?, path)
     }
 

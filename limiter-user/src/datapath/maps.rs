@@ -12,9 +12,10 @@ use limiter_common::{
     cpu::Cpu,
     known::{self, KnownSet},
     policy::{Policy, SEATS},
+    sample::{CAPTURE_RING_BYTES, SAMPLE_RING_BYTES},
     table::{self, Set},
     tables::Control,
-    time::{SECOND, Time},
+    time::{NANOSECOND, SECOND, Time},
     total::Total,
     word::Word,
 };
@@ -57,15 +58,17 @@ pub fn shared(sizes: Sizes) -> Vec<Expected> {
         Expected::of::<Total>("TOTALS", MapType::Array, SEATS as u32),
         Expected::of::<Time>("BANS", MapType::Hash, MAX_BANS as u32),
         Expected::of::<Cpu>("CPUS", MapType::PerCpuArray, 1),
+        Expected::of::<()>("SAMPLES", MapType::RingBuf, SAMPLE_RING_BYTES as u32),
+        Expected::of::<()>("CAPTURES", MapType::RingBuf, CAPTURE_RING_BYTES as u32),
         Expected::of::<()>("AYA_LOGS", MapType::RingBuf, 1 << 17),
     ]
 }
 
 pub struct Maps {
     control: Mapped<Control>,
-    buckets: Mapped<Set>,
-    known: Mapped<KnownSet>,
-    totals: Mapped<Total>,
+    pub buckets: Mapped<Set>,
+    pub known: Mapped<KnownSet>,
+    pub totals: Mapped<Total>,
     cpus: PerCpuArray<MapData, Plain<Cpu>>,
 }
 
@@ -94,10 +97,10 @@ impl Maps {
     }
 
     /// The program's clock.
-    pub fn nanoseconds(&self) -> u64 {
+    pub fn now(&self) -> Time {
         match self.control().clock.get() {
-            0 => since_boot().as_nanos() as u64,
-            supplied => supplied,
+            0 => kernel_time(since_boot()),
+            supplied => supplied * NANOSECOND,
         }
     }
 
@@ -113,7 +116,7 @@ impl Maps {
 
     /// Reads both tables whole, which takes a few milliseconds at the default size.
     pub fn usage(&self) -> Result<Usage> {
-        let now = kernel_time(std::time::Duration::from_nanos(self.nanoseconds()));
+        let now = self.now();
         Ok(Usage {
             buckets: table::occupied(&self.buckets, now) as u64,
             bucket_capacity: (self.buckets.len() * table::WAYS) as u64,

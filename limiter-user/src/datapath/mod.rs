@@ -6,12 +6,14 @@ mod link;
 mod mapped;
 mod maps;
 mod pins;
+mod ring;
 
 pub use bans::BanMap;
 pub use counters::CounterMap;
 pub use link::Attached;
 pub use maps::{Maps, Usage};
 pub use pins::Pins;
+pub use ring::Ring;
 
 use crate::{
     compile::{Sizes, ranges::Table},
@@ -27,12 +29,16 @@ use aya_log::EbpfLogger;
 use limiter_common::{
     policy::{Policy, SEATS},
     ranges::Cell,
+    sample::{Captured, Sample},
 };
 use mapped::Mapped;
 use maps::{BPF_F_INNER_MAP, BPF_F_MMAPABLE};
 use std::{path::Path, sync::Arc};
 
 const OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/filter"));
+
+/// For all CPUs together. It makes for 10,000 to 20,000 samples a second in a flood.
+const SAMPLE_QUOTA: u64 = 1024;
 
 /// Where the program takes its time from.
 #[derive(Clone, Copy, PartialEq)]
@@ -83,8 +89,8 @@ impl Loader {
         let mut loader = EbpfLoader::new();
         loader
             .btf(None)
-// The full log of a refusal takes minutes to make, and says no more to an operator.
-.verifier_log_level(VerifierLogLevel::STATS)
+            // The full log of a refusal takes minutes to make, and says no more to an operator.
+            .verifier_log_level(VerifierLogLevel::STATS)
             .map_max_entries("BUCKETS", self.sizes.bucket_sets)
             .map_max_entries("KNOWN", self.sizes.known_sets)
             .map_max_entries("HINTS", self.sizes.hint_words())
@@ -119,6 +125,8 @@ impl Datapath {
             pins,
             loader,
         };
+        let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len()) as u64;
+        datapath.maps.control().sample_quota.set((SAMPLE_QUOTA / cpus.max(1)).max(8));
         // The last daemon may have died just after a commit.
         datapath.wait_for_packets()?;
         Ok(datapath)
@@ -126,6 +134,15 @@ impl Datapath {
 
     pub fn maps(&self) -> &Arc<Maps> {
         &self.maps
+    }
+
+    /// Each ring must have only one reader.
+    pub fn samples(&self) -> Result<Ring<Sample>> {
+        Ring::from_pin(&self.loader.folder.join("SAMPLES"))
+    }
+
+    pub fn captures(&self) -> Result<Ring<Captured>> {
+        Ring::from_pin(&self.loader.folder.join("CAPTURES"))
     }
 
     pub fn pins(&self) -> &Pins {
@@ -175,7 +192,7 @@ impl Datapath {
     }
 
     /// The kernel returns from writing a map of maps only after every running program has ended.
-    fn wait_for_packets(&mut self) -> Result<()> {
+    pub fn wait_for_packets(&mut self) -> Result<()> {
         Ok(self.bulk.set(2, &self.empty_bulk, 0)?)
     }
 

@@ -67,6 +67,11 @@ impl Default for Config {
     }
 }
 
+/// The file that was named, or else the default one if it exists.
+pub fn path_or_default(named: Option<PathBuf>) -> Option<PathBuf> {
+    named.or_else(|| Some(PathBuf::from(DEFAULT_PATH)).filter(|path| path.exists()))
+}
+
 impl Config {
     pub fn or_builtin_rules(mut self) -> Result<Self> {
         if self.rules.is_empty() {

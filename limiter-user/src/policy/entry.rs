@@ -30,3 +30,9 @@ pub struct Entry {
     pub expires: Option<Timestamp>,
     pub note: Option<Note>,
 }
+
+impl Entry {
+    pub fn configured(network: Network) -> Self {
+        Self { network, origin: Origin::Config, expires: None, note: None }
+    }
+}

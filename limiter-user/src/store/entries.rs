@@ -10,7 +10,7 @@ use crate::{
 };
 use anyhow::Result;
 use rusqlite::{Params, Row};
-use std::ops::Range;
+use std::{net::IpAddr, ops::Range};
 
 pub type EntryId = i64;
 
@@ -97,6 +97,21 @@ impl Store {
             visit(list, entry);
         }
         Ok(())
+    }
+
+    /// The entries in force that cover `address`.
+    pub fn entries_around(&self, address: IpAddr, now: Timestamp) -> Result<Vec<(List, Entry)>> {
+        let mut select = self.db.prepare_cached(&format!(
+            "SELECT {COLUMNS} FROM entries WHERE network = ? AND ifnull(expires > ?, TRUE)"
+        ))?;
+        let mut entries = Vec::new();
+        for network in (0..=128).filter_map(|len| Network::around(address, len)) {
+            for row in select.query_map((Text(network), now), read)? {
+                let (_, list, entry) = row?;
+                entries.push((list, entry));
+            }
+        }
+        Ok(entries)
     }
 
     /// Up to `limit` entries that are in force, from the id `first` on.

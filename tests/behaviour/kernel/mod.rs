@@ -1,6 +1,6 @@
 //! The shipped program under `BPF_PROG_TEST_RUN`, mostly with a supplied clock.
 
-mod agreement;
+pub mod agreement;
 mod bans;
 mod crowding;
 mod known;

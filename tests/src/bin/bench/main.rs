@@ -1,6 +1,7 @@
 //! `cargo xtask bench`. Contenders take turns within each round, so that a slow minute of the
 //! machine hits them all alike.
 
+mod daemon;
 mod lists;
 mod packet_cost;
 mod peers;
@@ -13,6 +14,7 @@ fn main() {
         ("peers", peers::run),
         ("shortage", shortage::run),
         ("lists", lists::run),
+        ("daemon", daemon::run),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
     let names = tables.map(|(name, _)| name);

@@ -1,0 +1,102 @@
+//! Picks packets for user space to look at, at a bounded rate whatever the flood.
+
+use crate::{
+    address::Address,
+    time::{MILLISECOND, Time},
+    word::Word,
+};
+use bytemuck::{Pod, Zeroable};
+
+const PERIOD: Time = 100 * MILLISECOND;
+const MAX_SHIFT: u64 = 30;
+pub const SAMPLE_RING_BYTES: usize = 1 << 20;
+pub const CAPTURE_RING_BYTES: usize = 1 << 19;
+pub const CAPTURED_BYTES: usize = 256;
+
+/// Picks each packet with a chance of one in `1 << shift`, which is then its weight. The chance
+/// halves with each quota taken, and doubles with each [`PERIOD`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sampler {
+    random: u64,
+    /// The leading `shift` bits.
+    mask: u64,
+    shift: u64,
+    taken: u64,
+    period: u64,
+}
+
+impl Sampler {
+    #[inline(always)]
+    pub fn picks(&mut self) -> bool {
+        self.random = self.random.wrapping_mul(0xd134_2543_de82_ef95).wrapping_add(1);
+        self.random & self.mask == 0
+    }
+
+    /// Gives the weight of the packet just picked.
+    #[inline(always)]
+    pub fn take(&mut self, quota: u64, now: Time) -> u32 {
+        let weight = 1 << (self.shift % 32);
+        // So that no sender can foresee which packets are picked.
+        self.random ^= now;
+        self.taken += 1;
+        if self.taken >= quota {
+            self.restart(MAX_SHIFT.min(self.shift + 1));
+        }
+        weight
+    }
+
+    #[inline(always)]
+    pub fn relax(&mut self, now: Time) {
+        let periods = (now / PERIOD).wrapping_sub(self.period);
+        if periods != 0 {
+            self.period = now / PERIOD;
+            self.restart(self.shift.saturating_sub(periods));
+        }
+    }
+
+    #[inline(always)]
+    fn restart(&mut self, shift: u64) {
+        (self.shift, self.mask, self.taken) = (shift, !(u64::MAX >> (shift % 64)), 0);
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sample {
+    pub time: Time,
+    pub source: Address,
+    /// See [`Outcome::to_bits`](crate::outcome::Outcome::to_bits).
+    pub outcome: u32,
+    /// How many packets this one stands for.
+    pub weight: u32,
+}
+
+/// The start of a refused frame.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Captured {
+    pub nanoseconds: u64,
+    pub outcome: u32,
+    pub frame_len: u32,
+    pub interface: u32,
+    pub has_ethernet: u32,
+    pub bytes: [u8; CAPTURED_BYTES],
+}
+
+/// Which refused frames user space wants. It lapses by itself if nobody renews it.
+#[derive(Default, Zeroable)]
+#[repr(C)]
+pub struct CaptureOrder {
+    pub until: Word,
+    pub network: [Word; 2],
+    pub mask: [Word; 2],
+}
+
+impl CaptureOrder {
+    #[inline(always)]
+    pub fn wants(&self, source: Address) -> bool {
+        let read = |[high, low]: &[Word; 2]| Address { high: high.get(), low: low.get() };
+        source.masked(read(&self.mask)) == read(&self.network)
+    }
+}

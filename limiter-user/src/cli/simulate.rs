@@ -1,0 +1,100 @@
+//! `simulate`.
+
+use super::output::{Output, or_dash, progress, table, warn};
+use crate::{
+    policy::{
+        config::{Config, path_or_default},
+        file,
+    },
+    simulate::{self, Report, RuleReport, SourceReport},
+};
+use anyhow::{Context, Result};
+use indicatif::ProgressStyle;
+use std::{fs::File, path::PathBuf};
+
+const SHOWN_SOURCES: usize = 15;
+
+#[derive(clap::Args)]
+pub struct Simulate {
+    /// A pcap or pcapng file of incoming traffic, or - for standard input
+    capture: PathBuf,
+    /// [default: /etc/limiter/limiter.toml if it exists, or the built-in policy]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Simulate {
+    pub fn run(self, out: Output) -> Result<()> {
+        let config = path_or_default(self.config)
+            .map_or(Ok(Config::default()), |path| file::load(&path))?
+            .or_builtin_rules()?;
+        let failure = || format!("cannot replay {}", self.capture.display());
+        let input = File::open(if self.capture.as_os_str() == "-" {
+            "/dev/stdin".as_ref()
+        } else {
+            self.capture.as_path()
+        })
+        .with_context(failure)?;
+        let bar = progress(String::new()).with_style(ProgressStyle::with_template(
+            "{spinner} replayed {bytes} of {total_bytes}",
+        )?);
+        bar.set_length(input.metadata()?.len());
+        let report = simulate::run(&config, bar.wrap_read(input)).with_context(failure)?;
+        drop(bar);
+        report.warnings.iter().for_each(|warning| warn(warning));
+        out.report(&report, as_text)
+    }
+}
+
+fn as_text(report: &Report) -> String {
+    let bandwidth = |bytes: u64| format!("{:.0}kbit/s", bytes as f64 * 8.0 / 1000.0);
+    let rule = |rule: &RuleReport| {
+        [
+            rule.rule.to_string(),
+            rule.passed.to_string(),
+            rule.dropped.to_string(),
+            format!("{}/s", rule.median_peak_packets_per_second),
+            format!("{}/s", rule.p99_peak_packets_per_second),
+            format!(
+                "{}/s, {}",
+                rule.peak_packets_per_second,
+                bandwidth(rule.peak_bytes_per_second)
+            ),
+        ]
+    };
+    let source = |source: &SourceReport| {
+        let peak = format!(
+            "{}/s, {}",
+            source.peak_packets_per_second,
+            bandwidth(source.peak_bytes_per_second)
+        );
+        [
+            source.source.to_string(),
+            or_dash(source.rule.as_ref()),
+            source.passed.to_string(),
+            source.dropped.to_string(),
+            peak,
+        ]
+    };
+    let without_rule: String = report
+        .without_rule
+        .iter()
+        .map(|(reason, packets)| format!("\n{packets} {reason}"))
+        .collect();
+    [
+        format!(
+            "{} packets passed and {} dropped, in {:.1} s{without_rule}",
+            report.passed, report.dropped, report.seconds
+        ),
+        table(
+            ["RULE", "PASSED", "DROPPED", "MEDIAN PEAK", "99% PEAK", "HIGHEST PEAK"],
+            report.rules.iter().map(rule),
+        ),
+        table(
+            ["SOURCE", "RULE", "PASSED", "DROPPED", "PEAK"],
+            report.sources.iter().take(SHOWN_SOURCES).map(source),
+        ),
+        "A peak is what one source sent in its busiest second.".to_owned(),
+    ]
+    .join("\n\n")
+}

@@ -1,0 +1,181 @@
+//! Draws the live view.
+
+use super::{NO_DOMINANT_SOURCE, cells, short};
+use crate::{
+    api::{
+        sightings::{Talker, Top},
+        types::{Status, Traffic},
+    },
+    cli::output::or_dash,
+    text::printable,
+};
+use ratatui::{
+    Frame,
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
+    style::{Color, Stylize},
+    symbols::Marker,
+    text::Line,
+    widgets::{Axis, Chart, Dataset, GraphType, Row, Table},
+};
+use std::collections::VecDeque;
+
+const SECONDS_SHOWN: usize = 60;
+/// From this width on, sources and subnets stand side by side.
+const WIDE: u16 = 120;
+
+pub struct Screen {
+    status: Status,
+    top: Top,
+    /// Passed and dropped packets a second, the newest first.
+    history: VecDeque<[f64; 2]>,
+    problem: Option<String>,
+    pub by_passed: bool,
+}
+
+fn rates(traffic: &Traffic) -> [f64; 2] {
+    [traffic.passed_per_second, traffic.dropped_per_second + traffic.would_drop_per_second]
+}
+
+fn totals(status: &Status) -> [f64; 2] {
+    let all = status.rules.iter().map(|rule| &rule.traffic).chain([&status.without_rule]);
+    all.map(rates).fold([0.0; 2], |sum, rates| [sum[0] + rates[0], sum[1] + rates[1]])
+}
+
+fn table<'a>(names: [&'a str; 2], rows: impl Iterator<Item = [String; 4]>) -> Table<'a> {
+    let row = |[name, detail, dropped, passed]: [String; 4]| {
+        Row::new([
+            name.into(),
+            detail.into(),
+            Line::from(dropped).right_aligned().red(),
+            Line::from(passed).right_aligned().green(),
+        ])
+    };
+    let header =
+        row([names[0], names[1], "DROPPED/S", "PASSED/S"].map(String::from)).bold().underlined();
+    Table::new(rows.map(row), [Fill(1), Fill(1), Length(10), Length(10)]).header(header)
+}
+
+impl Screen {
+    pub fn new(status: Status, top: Top) -> Self {
+        Self { history: [totals(&status)].into(), status, top, problem: None, by_passed: false }
+    }
+
+    /// The view outlives a restart of the daemon.
+    pub fn update(&mut self, reply: anyhow::Result<(Status, Top)>) {
+        self.problem =
+            reply.as_ref().err().and_then(|error| error.to_string().lines().next().map(printable));
+        if let Ok((status, top)) = reply {
+            self.history.push_front(totals(&status));
+            self.history.truncate(SECONDS_SHOWN + 1);
+            (self.status, self.top) = (status, top);
+        }
+    }
+
+    pub fn draw(&self, frame: &mut Frame) {
+        let Rect { width, height, .. } = frame.area();
+        let rules = (self.status.rules.len() as u16 + 3).min(height / 4);
+        let [title, graph, rules, talkers, footer] =
+            Layout::vertical([Length(1), Length(height / 4), Length(rules), Fill(1), Length(1)])
+                .areas(frame.area());
+        frame.render_widget(self.title(), title);
+        self.draw_graph(frame, graph);
+        frame.render_widget(self.rules(), Rect { height: rules.height.saturating_sub(1), ..rules });
+        let layout = if width >= WIDE {
+            Layout::horizontal([Fill(1); 2]).spacing(3)
+        } else {
+            Layout::vertical([Fill(3), Fill(2)]).spacing(1)
+        };
+        let [sources, subnets] = layout.areas(talkers);
+        frame.render_widget(self.talkers("SOURCE", &self.top.sources), sources);
+        frame.render_widget(self.talkers("SUBNET", &self.top.subnets), subnets);
+        frame.render_widget(self.footer(), footer);
+    }
+
+    fn title(&self) -> Line<'_> {
+        let [passed, dropped] = totals(&self.status).map(short);
+        let interfaces = self.status.interfaces.iter().map(|interface| {
+            format!("{}{}", interface.name, if interface.filtered { "" } else { " (NOT FILTERED)" })
+        });
+        Line::from(vec![
+            format!(
+                "limiter on {}, mode {}   ",
+                interfaces.collect::<Vec<_>>().join(", "),
+                self.status.mode
+            )
+            .bold(),
+            format!("dropped {dropped}/s   ").red(),
+            format!("passed {passed}/s").green(),
+        ])
+    }
+
+    fn footer(&self) -> Line<'_> {
+        match &self.problem {
+            Some(problem) => problem.as_str().red().into(),
+            None if self.top.no_dominant_source => NO_DOMINANT_SOURCE.yellow().into(),
+            None => {
+                let other = if self.by_passed { "dropped" } else { "passed" };
+                format!(
+                    "~ estimated from samples   ( ) only observed   p: sort by {other}   q: quit"
+                )
+                .dim()
+                .into()
+            }
+        }
+    }
+
+    fn draw_graph(&self, frame: &mut Frame, area: Rect) {
+        let points = [0, 1].map(|series| {
+            (0..)
+                .zip(&self.history)
+                .map(|(age, rates)| (-f64::from(age), rates[series]))
+                .collect::<Vec<_>>()
+        });
+        let highest = self.history.iter().flatten().copied().fold(10.0, f64::max);
+        let line = |(points, color): (_, Color)| {
+            Dataset::default()
+                .marker(Marker::Braille)
+                .graph_type(GraphType::Line)
+                .fg(color)
+                .data(points)
+        };
+        let chart = Chart::new(
+            points.iter().map(Vec::as_slice).zip([Color::Green, Color::Red]).map(line).collect(),
+        )
+        .x_axis(Axis::default().bounds([-(SECONDS_SHOWN as f64), 0.0]))
+        .y_axis(
+            Axis::default()
+                .bounds([0.0, highest])
+                .labels(["0".to_owned(), format!("{}/s", short(highest))]),
+        );
+        frame.render_widget(chart, area);
+    }
+
+    /// The busiest first, since not all may fit.
+    fn rules(&self) -> Table<'_> {
+        let rules =
+            self.status.rules.iter().map(|rule| {
+                (rule.name.to_string(), or_dash(rule.per_source), rates(&rule.traffic))
+            });
+        let mut rules: Vec<_> = rules
+            .chain([("(no rule)".into(), "-".into(), rates(&self.status.without_rule))])
+            .collect();
+        rules.sort_by(|(.., a), (.., b)| (b[0] + b[1]).total_cmp(&(a[0] + a[1])));
+        table(
+            ["RULE", "PER SOURCE"],
+            rules.into_iter().map(|(name, limit, [passed, dropped])| {
+                [name, limit, short(dropped), short(passed)]
+            }),
+        )
+    }
+
+    fn talkers<'a>(&self, kind: &'a str, talkers: &[Talker]) -> Table<'a> {
+        let mut talkers = talkers.to_vec();
+        if self.by_passed {
+            talkers.sort_by(|a, b| b.flow.passed_per_second.total_cmp(&a.flow.passed_per_second));
+        }
+        table([kind, "RULE"], talkers.iter().map(cells))
+    }
+}

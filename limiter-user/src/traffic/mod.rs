@@ -1,0 +1,5 @@
+//! What the program's samples show of the traffic.
+
+pub mod attacks;
+pub mod capture;
+pub mod samples;

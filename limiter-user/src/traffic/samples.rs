@@ -1,0 +1,161 @@
+//! The latest samples. They are only kept, and summarised when somebody asks.
+
+use crate::{
+    api::sightings::{Flow, RecentDrops, Talker, Top},
+    clock::{Clock, duration},
+    compile::name_at,
+    datapath::Ring,
+    policy::{config::Config, network::Network},
+};
+use limiter_common::{
+    address::Address,
+    outcome::{Outcome, Verdict},
+    policy::Policy,
+    sample::Sample,
+    time::{SECOND, Time},
+};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+/// 4 MiB, and at least six seconds of a flood.
+const KEPT: usize = 1 << 17;
+const WINDOW: Time = 2 * SECOND;
+const RECENT: Time = 600 * SECOND;
+const SHOWN: usize = 20;
+/// With fewer, a source cannot be told from one forged packet that happened to be picked.
+const TELLING_SAMPLES: u64 = 3;
+/// Packets a second from which it matters whether one source dominates, and the share that does.
+const BUSY: f64 = 1000.0;
+const DOMINANT: f64 = 0.05;
+
+pub struct Samples {
+    ring: Ring<Sample>,
+    kept: VecDeque<Sample>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    samples: u64,
+    /// By [`Verdict`].
+    packets: [u64; 3],
+}
+
+impl Sum {
+    fn add(&mut self, sample: &Sample, outcome: Outcome) {
+        self.samples += 1;
+        self.packets[outcome.verdict() as usize] += u64::from(sample.weight);
+    }
+
+    fn is_telling(&self) -> bool {
+        self.samples >= TELLING_SAMPLES || self.packets.iter().sum::<u64>() == self.samples
+    }
+
+    fn flow(&self) -> Flow {
+        let rate = |verdict: Verdict| {
+            self.packets[verdict as usize] as f64 / duration(WINDOW).as_secs_f64()
+        };
+        Flow {
+            dropped_per_second: rate(Verdict::Drop),
+            would_drop_per_second: rate(Verdict::WouldDrop),
+            passed_per_second: rate(Verdict::Pass),
+        }
+    }
+}
+
+impl Samples {
+    pub fn new(ring: Ring<Sample>) -> Self {
+        Self { ring, kept: VecDeque::new() }
+    }
+
+    pub fn collect(&mut self) {
+        // Frames without a readable source have none to show.
+        for sample in self.ring.drain().filter(|sample| sample.source != Address::default()) {
+            if self.kept.len() == KEPT {
+                self.kept.pop_front();
+            }
+            self.kept.push_back(sample);
+        }
+    }
+
+    fn since(&self, start: Time) -> impl Iterator<Item = (&Sample, Outcome)> {
+        self.kept
+            .iter()
+            .filter(move |sample| sample.time > start)
+            .filter_map(|sample| Some((sample, Outcome::from_bits(sample.outcome)?)))
+    }
+
+    /// With `seat`, only that rule's traffic.
+    pub fn top(&self, seat: Option<u32>, config: &Config, policy: &Policy, now: Time) -> Top {
+        let (mut total, mut sources, mut subnets) =
+            (Sum::default(), HashMap::<_, Sum>::new(), HashMap::<_, Sum>::new());
+        for (sample, outcome) in self
+            .since(now.saturating_sub(WINDOW))
+            .filter(|(_, outcome)| seat.is_none_or(|seat| seat == outcome.seat))
+        {
+            total.add(sample, outcome);
+            sources
+                .entry((config.source_of(sample.source.into()), outcome.seat))
+                .or_default()
+                .add(sample, outcome);
+            subnets
+                .entry((config.subnet_of(sample.source.into()), outcome.seat))
+                .or_default()
+                .add(sample, outcome);
+        }
+        let (total, sources) = (total.flow(), heaviest(sources, policy));
+        let weight = |flow: Flow| {
+            flow.refused() + if total.refused() < BUSY { flow.passed_per_second } else { 0.0 }
+        };
+        Top {
+            estimated: true,
+            window_seconds: duration(WINDOW).as_secs_f64(),
+            total,
+            no_dominant_source: weight(total) >= BUSY
+                && sources.iter().all(|talker| weight(talker.flow) < DOMINANT * weight(total)),
+            sources,
+            subnets: heaviest(subnets, policy),
+        }
+    }
+
+    pub fn drops_of(
+        &self,
+        source: Network,
+        policy: &Policy,
+        clock: Clock,
+        now: Time,
+    ) -> Vec<RecentDrops> {
+        let mut drops = BTreeMap::<_, (u64, Time)>::new();
+        for (sample, outcome) in self.since(now.saturating_sub(RECENT)) {
+            if outcome.reason.refuses() && source.contains(sample.source.into()) {
+                let (packets, last) = drops.entry((outcome.seat, outcome.reason)).or_default();
+                (*packets, *last) = (*packets + u64::from(sample.weight), sample.time.max(*last));
+            }
+        }
+        let drops =
+            drops.into_iter().map(|((seat, reason), (estimated_packets, last))| RecentDrops {
+                rule: name_at(policy, seat),
+                reason: reason.name().to_owned(),
+                estimated_packets,
+                last: clock.timestamp(last),
+            });
+        drops.collect()
+    }
+}
+
+fn heaviest(sums: HashMap<(Network, u32), Sum>, policy: &Policy) -> Vec<Talker> {
+    let mut rest: Vec<_> = sums
+        .into_iter()
+        .filter(|(_, sum)| sum.is_telling())
+        .map(|(key, sum)| (key, sum.flow()))
+        .collect();
+    let mut shown = Vec::new();
+    for rate in [Flow::refused, |flow: Flow| flow.passed_per_second] {
+        rest.sort_by(|a, b| rate(b.1).total_cmp(&rate(a.1)).then(a.0.cmp(&b.0)));
+        let count = rest.iter().take(SHOWN).take_while(|(_, flow)| rate(*flow) > 0.0).count();
+        shown.extend(rest.drain(..count).map(|((source, seat), flow)| Talker {
+            source,
+            rule: name_at(policy, seat),
+            flow,
+        }));
+    }
+    shown
+}

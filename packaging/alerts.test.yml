@@ -1,0 +1,120 @@
+# For `promtool test rules`. Each alert is silent at 30m, and at 60m fires for instance `a` only.
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - series: 'limiter_packets_total{job="limiter",instance="quiet",rule="dns",verdict="drop"}'
+        values: 0+60000x60
+      - series: 'limiter_packets_total{job="limiter",instance="a",rule="dns",verdict="drop"}'
+        values: 0+600x55 90000+60000x5
+    alert_rule_test:
+      - { eval_time: 30m, alertname: LimiterDropSpike, exp_alerts: [] }
+      - eval_time: 60m
+        alertname: LimiterDropSpike
+        exp_alerts:
+          - exp_labels: { severity: warning, job: limiter, instance: a, rule: dns }
+            exp_annotations:
+              summary: "Drops are ten times their usual rate"
+              runbook: docs/alerts.md#limiterdropspike
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_packets_total{job="limiter",instance="quiet",rule="dns",verdict="drop",reason="total"}'
+        values: 7x60
+      - series: 'limiter_packets_total{job="limiter",instance="a",rule="dns",verdict="drop",reason="total"}'
+        values: 0x50 0+600x10
+    alert_rule_test:
+      - { eval_time: 30m, alertname: LimiterTotalSpent, exp_alerts: [] }
+      - eval_time: 60m
+        alertname: LimiterTotalSpent
+        exp_alerts:
+          - exp_labels: { severity: critical, job: limiter, instance: a, rule: dns }
+            exp_annotations:
+              summary: "A rule's total is spent, so new clients are turned away"
+              runbook: docs/alerts.md#limitertotalspent
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_interface_filtered{job="limiter",instance="quiet",interface="eth0"}'
+        values: 1x60
+      - series: 'limiter_interface_filtered{job="limiter",instance="a",interface="eth0"}'
+        values: 1x50 0x10
+    alert_rule_test:
+      - { eval_time: 30m, alertname: LimiterInterfaceUnfiltered, exp_alerts: [] }
+      - eval_time: 60m
+        alertname: LimiterInterfaceUnfiltered
+        exp_alerts:
+          - exp_labels: { severity: critical, job: limiter, instance: a, interface: eth0 }
+            exp_annotations:
+              summary: "An interface is not filtered"
+              runbook: docs/alerts.md#limiterinterfaceunfiltered
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_xdp_mode{job="limiter",instance="quiet",interface="eth0",mode="native"}'
+        values: 1x60
+      - series: 'limiter_xdp_mode{job="limiter",instance="a",interface="eth0",mode="generic"}'
+        values: 0x45 1x15
+    alert_rule_test:
+      - { eval_time: 30m, alertname: LimiterGenericMode, exp_alerts: [] }
+      - eval_time: 60m
+        alertname: LimiterGenericMode
+        exp_alerts:
+          - exp_labels: { severity: info, job: limiter, instance: a, interface: eth0, mode: generic }
+            exp_annotations:
+              summary: "An interface is filtered in the slower generic mode"
+              runbook: docs/alerts.md#limitergenericmode
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_bucket_evictions_total{job="limiter",instance="quiet"}'
+        values: 0+60x60
+      - series: 'limiter_bucket_evictions_total{job="limiter",instance="a"}'
+        values: 0x45 0+600000x15
+    alert_rule_test:
+      - { eval_time: 30m, alertname: LimiterTablePressure, exp_alerts: [] }
+      - eval_time: 60m
+        alertname: LimiterTablePressure
+        exp_alerts:
+          - exp_labels: { severity: warning, job: limiter, instance: a }
+            exp_annotations:
+              summary: "The table of buckets or of known sources is crowded"
+              runbook: docs/alerts.md#limitertablepressure
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_feed_age_seconds{job="limiter",instance="quiet",feed="drop"}'
+        values: 0+60x60
+      - series: 'limiter_feed_refresh_seconds{job="limiter",instance="quiet",feed="drop"}'
+        values: 43200x60
+      - series: 'limiter_feed_age_seconds{job="limiter",instance="a",feed="drop"}'
+        values: 0+60x60
+      - series: 'limiter_feed_refresh_seconds{job="limiter",instance="a",feed="drop"}'
+        values: 600x60
+    alert_rule_test:
+      - { eval_time: 30m, alertname: LimiterFeedStale, exp_alerts: [] }
+      - eval_time: 60m
+        alertname: LimiterFeedStale
+        exp_alerts:
+          - exp_labels: { severity: warning, job: limiter, instance: a, feed: drop }
+            exp_annotations:
+              summary: "A feed has missed two refreshes, or never had one"
+              runbook: docs/alerts.md#limiterfeedstale
+
+  - interval: 1m
+    input_series:
+      - series: 'up{job="limiter",instance="quiet"}'
+        values: 1x60
+      - series: 'up{job="other",instance="quiet"}'
+        values: 0x60
+      - series: 'up{job="limiter",instance="a"}'
+        values: 1x50 0x10
+    alert_rule_test:
+      - { eval_time: 30m, alertname: LimiterDown, exp_alerts: [] }
+      - eval_time: 60m
+        alertname: LimiterDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: limiter, instance: a }
+            exp_annotations:
+              summary: "The daemon does not answer"
+              runbook: docs/alerts.md#limiterdown
