@@ -6,6 +6,7 @@ use crate::{
     policy::SEATS,
     ranges::Listing,
     refusal::Refusal,
+    reply::Reply,
     sample::Sampler,
     table::Hash,
     tables::Tables,
@@ -33,6 +34,8 @@ pub struct Cpu {
     pub quiet_until: u64,
     pub job: Job,
     pub refusal: Refusal,
+    pub reply: Reply,
+    pub replies: u64,
     pub sampler: Sampler,
     pub capture_sampler: Sampler,
     /// See [`Cpu::fold`].

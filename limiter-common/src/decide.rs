@@ -65,6 +65,9 @@ impl<'a, T: Tables> Decision<'a, T> {
         if self.may_ban(rule) && !self.run(Step::Ban) {
             return Ok((rule, Reason::Banned));
         }
+        if self.cpu.job.packet.ip_len > rule.max_size {
+            return Ok((rule, Reason::Oversize));
+        }
         Ok((rule, self.spend(rule)))
     }
 
@@ -134,8 +137,9 @@ impl<'a, T: Tables> Decision<'a, T> {
         if (rule.total.exists() || rule.per_subnet.exists()) && !self.run(Step::Queue) {
             return Reason::Total;
         }
-        if rule.per_source.exists() && !self.run(Step::PerSource) {
-            if rule.precise == 0 {
+        let own_budget = if rule.window.period == 0 { Step::PerSource } else { Step::Window };
+        if rule.per_source.exists() && !self.run(own_budget) {
+            if rule.precise == 0 && rule.max_size == u32::MAX {
                 self.cpu.refusal = Refusal::of(&self.cpu.job.packet, self.policy);
             }
             return Reason::PerSource;

@@ -19,6 +19,7 @@ pub mod packet;
 pub mod policy;
 pub mod ranges;
 pub mod refusal;
+pub mod reply;
 pub mod sample;
 pub mod step;
 pub mod table;
@@ -27,6 +28,7 @@ pub mod take;
 pub mod tally;
 pub mod time;
 pub mod total;
+pub mod window;
 pub mod word;
 
 /// Version of everything kept in pinned maps. Raise it when a layout or its meaning changes.

@@ -79,6 +79,8 @@ pub struct Packet {
     /// See [`kind`].
     pub kind: u32,
     pub frame_len: u32,
+    pub ip_len: u32,
+    padding: u32,
 }
 
 /// Where the IP layer says that its payload is.
@@ -121,6 +123,7 @@ impl Packet {
         if ip.vihl >> 4 != 4 || header_len < 20 || len < header_len || end > self.frame_len {
             return None;
         }
+        self.ip_len = len;
         self.source = Address::v4(ip.src_addr);
         self.destination = Address::v4(ip.dst_addr);
         let protocol = ip.proto;
@@ -137,8 +140,8 @@ impl Packet {
     #[inline(always)]
     fn read_v6(&mut self, frame: &impl Frame, start: u32) -> Option<()> {
         let ip: &Ipv6Hdr = frame.header(start)?;
-        let start = start + Ipv6Hdr::LEN as u32;
-        let end = start + u32::from(u16::from_be_bytes(ip.payload_len));
+        self.ip_len = Ipv6Hdr::LEN as u32 + u32::from(u16::from_be_bytes(ip.payload_len));
+        let (start, end) = (start + Ipv6Hdr::LEN as u32, start + self.ip_len);
         self.source = Address::v6(ip.src_addr);
         self.destination = Address::v6(ip.dst_addr);
         // IPv4-mapped addresses are invalid on the wire, and would pose as IPv4 here.
@@ -231,13 +234,13 @@ impl Payload {
     }
 }
 
-enum Family {
+pub(crate) enum Family {
     V4,
     V6,
 }
 
 #[inline(always)]
-fn network_layer(frame: &impl Frame) -> Result<(Family, u32), Reason> {
+pub(crate) fn network_layer(frame: &impl Frame) -> Result<(Family, u32), Reason> {
     cold_path();
     if !frame.has_ethernet() {
         return match frame.header(0).map(|&[first, _]: &[u8; 2]| first >> 4) {

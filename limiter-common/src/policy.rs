@@ -8,6 +8,7 @@ use crate::{
     ranges::{Cell, Listing, MIN_FILTER_BITS, Shape},
     tables::Tables,
     time::Time,
+    window::Window,
 };
 use bytemuck::{Pod, Zeroable};
 
@@ -39,6 +40,10 @@ pub struct Policy {
     /// Set if any rule has a budget that sources share.
     pub shares_budgets: u32,
     pub bulk_slot: u32,
+    /// Set if any rule rejects.
+    pub rejects: u64,
+    pub replies_per_source: Budget,
+    pub replies_in_all: Meter,
     /// Lists too large for `lists`. They have a map of their own, which generations share.
     pub bulk: Shape,
     pub lists: SmallTable,
@@ -165,6 +170,12 @@ pub struct Rule {
     pub observe: u32,
     /// Set if a budget is too small for the coarse clock.
     pub precise: u32,
+    /// Bytes of IP packet.
+    pub max_size: u32,
+    /// Set if packets over the limit get a reply.
+    pub rejects: u32,
+    /// Takes the place of the meters of `per_source`.
+    pub window: Window,
     pub per_source: Budget,
     pub per_subnet: Budget,
     pub total: Budget,

@@ -7,12 +7,13 @@ use crate::{
     ban::BanKey,
     cpu::{Cpu, Job},
     known::{Hint, Rank, Record, Shortage},
-    policy::{Budget, Policy, Rule},
+    policy::{Budget, NO_RULE, Policy, Rule},
     table::{Hash, Key, Lane, Set, reduce},
     tables::Tables,
     take::{Account, Taken},
     tally::Threshold,
     total::{Tap, Total},
+    window::Counter,
 };
 
 #[derive(Clone, Copy)]
@@ -29,11 +30,14 @@ pub enum Step {
     /// Finds whether the source is known, and asks the total without spending.
     Queue,
     PerSource,
+    Window,
     PerSubnet,
     Total,
     /// Counts an admitted packet towards its source being known.
     Learn,
     Established,
+    /// Spends from the budgets for replies.
+    Reply,
 }
 
 impl Step {
@@ -46,6 +50,8 @@ impl Step {
             Self::Destinations => runner.destinations(),
             Self::Ban => runner.ban(),
             Self::Offence => runner.offence(),
+            Self::Window => runner.window(),
+            Self::Reply => runner.reply(),
             Self::Queue => runner.queue(),
             Self::PerSource => runner.per_source(),
             Self::PerSubnet => runner.per_subnet(),
@@ -153,6 +159,38 @@ impl<'a, T: Tables> Runner<'a, T> {
             self.cpu.job.learns = 1;
         }
         Some(taken != Taken::Refused)
+    }
+
+    #[inline(always)]
+    fn window(&mut self) -> Option<bool> {
+        let (Job { source, listing, .. }, tables, sets) =
+            (self.cpu.job, self.tables, self.policy.bucket_sets);
+        let set_of = |key: Key| tables.buckets(key.set_index(sets));
+        if self.policy.shares_budgets == 0 {
+            self.cpu.job.learns = 1;
+        }
+        Counter {
+            window: &self.rule.window,
+            source,
+            salt: self.rule.per_source.salt,
+            multiplier: listing.multiplier,
+            set_of,
+        }
+        .admit(self.cpu)
+        .into()
+    }
+
+    #[inline(always)]
+    fn reply(&mut self) -> Option<bool> {
+        let (charge, bucket) = (
+            self.policy.replies_in_all.packet(Rank::Senior, 1),
+            &self.tables.total(NO_RULE)?.buckets[0],
+        );
+        Some(
+            charge.debt(bucket.get(), self.cpu, self.tables).is_some()
+                && self.take_from_own(&self.policy.replies_per_source)? != Taken::Refused
+                && charge.apply(bucket, self.cpu, self.tables),
+        )
     }
 
     #[inline(always)]

@@ -28,6 +28,11 @@ pub fn floor(_: XdpContext) -> u32 {
     XDP_DROP
 }
 
+#[xdp(frags)]
+pub fn pass(_: XdpContext) -> u32 {
+    XDP_PASS
+}
+
 #[btf_map]
 static TARGET: ProgramArray<1> = ProgramArray::new();
 /// How many different sources the driver sends from.

@@ -4,10 +4,11 @@
 
 mod frame;
 mod maps;
+mod reject;
 mod witness;
 
 use aya_ebpf::{
-    bindings::xdp_action::{XDP_DROP, XDP_PASS},
+    bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX},
     macros::xdp,
     programs::XdpContext,
 };
@@ -31,10 +32,18 @@ fn filter(ctx: &XdpContext) -> Option<u32> {
         core::hint::cold_path();
         warn_of_evictions(ctx, cpu);
     }
-    let outcome = decide(&XdpFrame(ctx), maps::policy(control)?, &Maps, cpu);
+    let policy = maps::policy(control)?;
+    let outcome = decide(&XdpFrame(ctx), policy, &Maps, cpu);
     maps::counters(outcome.seat)?.record(outcome, cpu.job.packet.frame_len);
     witness::witness(ctx, outcome, control, cpu);
     Some(match outcome.verdict() {
+        Verdict::Drop
+            if policy.rejects != 0
+                && outcome.reason.is_over_limit()
+                && reject::reject(ctx, policy, cpu) =>
+        {
+            XDP_TX
+        }
         Verdict::Drop => XDP_DROP,
         Verdict::Pass | Verdict::WouldDrop => XDP_PASS,
     })

@@ -40,8 +40,9 @@ static BUCKETS: Array<Set, 1, MAPPED> = Array::new();
 static KNOWN: Array<KnownSet, 1, MAPPED> = Array::new();
 #[btf_map]
 static HINTS: Array<Word, 1, MAPPED> = Array::new();
+/// The one after the seats is for replies.
 #[btf_map]
-static TOTALS: Array<Total, { SEATS }, MAPPED> = Array::new();
+static TOTALS: Array<Total, { SEATS + 1 }, MAPPED> = Array::new();
 #[btf_map]
 static BANS: HashMap<BanKey, Time, MAX_BANS> = HashMap::new();
 #[btf_map]

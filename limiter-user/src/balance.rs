@@ -11,9 +11,10 @@ use limiter_common::{
     bucket::{BYTES_PER_COST, Charge, Meter},
     known::{Rank, Record, Shortage},
     policy::{Budget, Policy, Rule},
-    table::{Hash, Lane, reduce},
+    table::{Hash, Key, Lane, reduce},
     take::Account,
     time::{SECOND, Time},
+    window::Counter,
 };
 use nix::time::{ClockId, clock_getres};
 
@@ -86,6 +87,30 @@ impl Reader<'_> {
         }
     }
 
+    /// Room only grows while a source waits, so bisection finds when there is some.
+    fn window(&self, rule: &Rule) -> Balance {
+        let set_of =
+            |key: Key| self.maps.buckets.get(key.set_index(self.policy.bucket_sets) as usize);
+        let source = self.hash(self.policy.source_of(self.address));
+        let counter = Counter {
+            window: &rule.window,
+            source,
+            salt: rule.per_source.salt,
+            multiplier: self.multiplier,
+            set_of,
+        };
+        let (mut early, mut late) = (self.now, self.now + 2 * rule.window.period);
+        while early < late {
+            let middle = early.midpoint(late);
+            if counter.room(middle) > 0 { late = middle } else { early = middle + 1 }
+        }
+        Balance {
+            tokens: Some(counter.room(self.now) as f64),
+            bytes: None,
+            retry_after_seconds: (counter.room(late) > 0).then(|| self.seconds_until(late)),
+        }
+    }
+
     fn shared(
         &self,
         budget: &Budget,
@@ -101,9 +126,12 @@ impl Reader<'_> {
 
     pub fn rule(&self, name: Name, rule: &Rule, banned_until: Time) -> RuleBalance {
         let own = self.account(&rule.per_source, self.policy.source_of(self.address));
-        let mut balance = self.buckets(own.budget, Rank::Senior, self.multiplier, |lane, meter| {
-            own.peek(lane, meter)
-        });
+        let mut balance = match rule.window.period {
+            0 => self.buckets(own.budget, Rank::Senior, self.multiplier, |lane, meter| {
+                own.peek(lane, meter)
+            }),
+            _ => self.window(rule),
+        };
         let subnet = self.account(&rule.per_subnet, self.policy.subnet_of(self.address));
         let subnet =
             self.shared(subnet.budget, subnet.shortage(), self.multiplier, |lane, meter| {

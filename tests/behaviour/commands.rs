@@ -100,3 +100,17 @@ fn the_shown_configuration_is_valid_and_holds_the_overrides() {
         );
     }
 }
+
+#[test]
+fn the_examples_pass_check() {
+    let host = Host::default();
+    for name in ["dns", "web", "game", "ssh"] {
+        let warnings =
+            host.json(&format!(
+                "check {}",
+                limiter_tests::source(&format!("examples/{name}.toml"))
+            ))["warnings"]
+                .take();
+        assert_eq!(warnings.as_array().unwrap().len(), usize::from(name == "game"), "{warnings}");
+    }
+}

@@ -12,6 +12,7 @@ mod kernel;
 mod list_files;
 mod lockout;
 mod metrics;
+mod rejecting;
 mod restarts;
 mod simulating;
 mod watching;

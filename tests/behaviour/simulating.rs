@@ -22,7 +22,7 @@ fn simulate(host: &Host, capture: impl AsRef<[u8]>) -> Value {
 }
 
 #[track_caller]
-pub fn assert_same_as_the_kernel(config: &str, random: &mut fastrand::Rng) {
+fn assert_same_as_the_kernel(config: &str, random: &mut fastrand::Rng) {
     let (host, kernel, mut now, mut packets) =
         (Host::default(), Kernel::new(config), 0, Vec::new());
     host.configure(config);
@@ -54,10 +54,16 @@ pub fn assert_same_as_the_kernel(config: &str, random: &mut fastrand::Rng) {
 
 #[test]
 fn simulate_and_the_kernel_give_the_same_verdicts() {
-    for seed in 0..4 {
+    for (seed, algorithm) in
+        (0..).zip(["token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log"])
+    {
         let random = &mut fastrand::Rng::with_seed(seed);
-        let config = as_toml(&model(random))
-            + &one_rule("per-source.rate = '1/s'\nban = { drops = 4, within = '5s', for = '9s' }");
+        let last = format!(
+            "per-source = {{ rate = '3/7s', algorithm = '{algorithm}' }}\nmax-size = 600\nban = {{ drops = 4, within = '5s', for = '9s' }}"
+        );
+        let mut model = model(random);
+        model.rules.retain(|rule| rule.protocol != "any");
+        let config = as_toml(&model) + &one_rule(&last);
         assert_same_as_the_kernel(&config, random);
     }
 }

@@ -59,7 +59,7 @@ fn an_attack_is_two_lines_in_the_log() {
 }
 
 #[track_caller]
-pub fn assert_retry_after_is_right(budget: &str) {
+fn assert_retry_after_is_right(budget: &str) {
     let host = Host::running(&one_rule(budget));
     let (sender, receiver, frame) =
         (Sender::new(&host.wire), Receiver::new(&host.wire), Frame::from("198.51.100.7"));
@@ -86,6 +86,11 @@ fn waiting_as_long_as_inspect_says_is_enough_and_half_of_it_is_not() {
         "per-source = { rate = '99/s', bandwidth = '1kbit/s' }\ntotal.rate = '4/4s'",
     ] {
         assert_retry_after_is_right(budget);
+    }
+    for algorithm in ["leaky-bucket", "fixed-window", "sliding-window", "sliding-log"] {
+        assert_retry_after_is_right(&format!(
+            "per-source = {{ rate = '2/2s', algorithm = '{algorithm}' }}"
+        ));
     }
 }
 

@@ -18,7 +18,7 @@ impl Default for Baselines {
     fn default() -> Self {
         let object = built("ebpf/bpfel-unknown-none/bpf/baselines");
         let mut baselines = Self(Ebpf::load_file(object).unwrap());
-        for name in ["floor", "driver", "textbook"] {
+        for name in ["floor", "pass", "driver", "textbook"] {
             baselines.program_mut(name).load().unwrap();
         }
         let seeds: Vec<_> = (0..aya::util::nr_cpus().unwrap()).map(|_| fastrand::u64(..)).collect();

@@ -4,12 +4,13 @@ use crate::{
     clock::Timestamp,
     datapath::Usage,
     policy::{
+        budget::{Budget, BudgetKind},
         config::XdpMode,
         entry::{List, Origin},
         name::{InterfaceName, Name, Note},
         network::Network,
         overrides::Override,
-        rule::{Budget, BudgetKind, Mode},
+        rule::Mode,
         units::{Bandwidth, Period, Rate, Size},
     },
 };

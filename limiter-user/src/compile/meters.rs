@@ -3,10 +3,12 @@
 use crate::{
     clock::kernel_time,
     policy::{
-        rule::{Budget, BudgetKind, Mode, Rule},
+        budget::{Algorithm, Budget, BudgetKind},
+        rule::{Mode, OverLimit, Rule},
         units::{Bandwidth, Rate},
     },
 };
+use anyhow::Result;
 use bytemuck::Zeroable;
 use limiter_common::{
     ban::BanTerms,
@@ -14,7 +16,9 @@ use limiter_common::{
     policy,
     table::Price,
     time::{LONGEST_TICK, SECOND, Time},
+    window::Window,
 };
+use std::num::NonZeroU32;
 
 /// A bucket this deep absorbs the lag of the coarse clock.
 const COARSE_DEPTH: Time = 4 * LONGEST_TICK;
@@ -23,6 +27,11 @@ const FULL_FRAME: u64 = 1514;
 
 pub fn fill(compiled: &mut policy::Rule, rule: &Rule) {
     compiled.observe = u32::from(rule.mode == Mode::Observe);
+    compiled.max_size = rule.max_size.map_or(u32::MAX, NonZeroU32::get);
+    compiled.rejects = u32::from(rule.over_limit == Some(OverLimit::Reject));
+    if let Some(window) = rule.per_source.as_ref().and_then(window) {
+        (compiled.window, compiled.precise) = (window, 1);
+    }
     if let Some(ban) = rule.ban {
         let [within, length] = [ban.within, ban.duration].map(|period| kernel_time(period.get()));
         compiled.ban =
@@ -35,7 +44,8 @@ pub fn fill(compiled: &mut policy::Rule, rule: &Rule) {
             BudgetKind::Total => &mut compiled.total,
             BudgetKind::Established => &mut compiled.established,
         };
-        *target = compile(&budget, kind, salt(&format!("{} {kind}", rule.name)));
+        *target =
+            compile(&budget, kind, salt(&format!("{} {kind}{}", rule.name, meaning(&budget))));
         let rank = if kind.is_shared() { 0 } else { 2 };
         let is_shallow = |meter: &Meter, needs: Time| {
             meter.depth[rank] != 0 && meter.depth[rank] - needs < COARSE_DEPTH
@@ -44,6 +54,31 @@ pub fn fill(compiled: &mut policy::Rule, rule: &Rule) {
             is_shallow(&target.packets, target.packets.cost) || is_shallow(&target.bytes, 0);
         compiled.precise |= u32::from(precise);
     }
+}
+
+fn window(budget: &Budget) -> Option<Window> {
+    let (algorithm, rate) = (budget.algorithm(), budget.rate?);
+    let period = kernel_time(rate.period());
+    algorithm.is_window().then(|| Window {
+        period,
+        count: rate.count(),
+        price: Price::of(period),
+        slides: u32::from(algorithm != Algorithm::FixedWindow),
+        logs: u32::from(algorithm == Algorithm::SlidingLog),
+    })
+}
+
+/// What the state in a slot depends on. It goes into the salt, so old state is never read as new.
+fn meaning(budget: &Budget) -> String {
+    format!(" {} {}", budget.algorithm(), window(budget).map_or(0, |window| window.period))
+}
+
+/// A client needs one reply to give up. The total is the kernel's own default for ICMP errors.
+pub fn fill_replies(policy: &mut policy::Policy) -> Result<()> {
+    policy.replies_per_source.salt = salt("replies");
+    policy.replies_per_source.packets = packet_meter(("10/s".parse()?, 10));
+    policy.replies_in_all = packet_meter(("1000/s".parse()?, 100));
+    Ok(())
 }
 
 pub fn ban_salt(rule: &str) -> u64 {

@@ -79,6 +79,7 @@ pub fn compile(desired: &Desired, previous: &Policy) -> Result<Box<Policy>> {
         observe_after: observes(mode_lapses.unwrap_or(now)),
     };
 
+    meters::fill_replies(&mut policy)?;
     ranges::fill(&mut policy.lists, desired.lists)?;
     matchers::fill(&mut policy.matchers, &config.rules)?;
     for (position, rule) in config.rules.iter().enumerate() {
@@ -93,6 +94,7 @@ pub fn compile(desired: &Desired, previous: &Policy) -> Result<Box<Policy>> {
             let index = position + step * MAX_RULES;
             let compiled = policy.rules.get_mut(index).context("too many timed overrides")?;
             meters::fill(compiled, &version);
+            policy.rejects |= u64::from(compiled.rejects);
             compiled.seat = seat;
             compiled.until = clock.deadline(lapses.get(step).copied());
             compiled.successor = (index + MAX_RULES) as u32;

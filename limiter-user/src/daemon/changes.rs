@@ -5,11 +5,12 @@ use crate::{
     api::types::{AddEntries, Done, Page, PageQuery, RemoveEntries, SetLimit, SetMode, Terms},
     clock::Timestamp,
     policy::{
+        budget::Budget,
         entry::{Entry, List, Origin},
         name::Name,
         network::Network,
         overrides::{Override, Setting},
-        rule::{Budget, Mode, Rule},
+        rule::{Mode, Rule},
         units::Period,
     },
 };
@@ -112,7 +113,7 @@ impl Engine {
 
     pub fn set_limit(&mut self, rule: Name, request: SetLimit) -> Result<Done> {
         let SetLimit { budget, rate, burst, bandwidth, bandwidth_burst, duration } = request;
-        let limit = Budget { rate, burst, bandwidth, bandwidth_burst };
+        let limit = Budget { rate, burst, bandwidth, bandwidth_burst, ..Budget::default() };
         ensure!(limit != Budget::default(), "name a rate, a burst or a bandwidth");
         self.set_override(Setting::Limit { rule, budget, limit }, duration)
     }

@@ -188,6 +188,11 @@ fn tables(scrape: &mut Scrape, view: &View) -> Result<()> {
         "Buckets forgotten before they were full again",
         usage.evictions,
     );
+    scrape.counter(
+        "replies",
+        "Resets and ICMP errors sent for rejected packets",
+        view.maps.sum(|cpu| cpu.replies)?,
+    );
     scrape.gauge("bans", "Bans in force", view.bans as u64);
     scrape.counter("bans_made", "Bans made", view.maps.sum(|cpu| cpu.bans)?);
     scrape.counter(

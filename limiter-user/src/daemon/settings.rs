@@ -4,11 +4,12 @@ use crate::{
     cli::UsageError,
     host::system,
     policy::{
+        budget::{Budget, BudgetKind},
         config::{Config, DEFAULT_PATH, XdpMode, path_or_default},
         entry::Origin,
         file,
         name::InterfaceName,
-        rule::{Budget, Mode, Rule},
+        rule::{Mode, Rule},
         units::Rate,
         validate,
     },
@@ -74,7 +75,9 @@ impl Flags {
                 "--rate makes one rule for all traffic, but the configuration has rules of its own";
             ensure!(config.rules.is_empty(), UsageError(conflict.into()));
             let budget = Budget { rate: self.rate, burst: self.burst, ..Budget::default() };
-            budget.validate().map_err(|cause| UsageError(cause.to_string()))?;
+            budget
+                .validate(BudgetKind::PerSource)
+                .map_err(|cause| UsageError(cause.to_string()))?;
             config.rules.push(Rule { per_source: Some(budget), ..Rule::named("default".parse()?) });
             rule_origin = Origin::Flag;
         }

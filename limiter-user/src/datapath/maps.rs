@@ -55,7 +55,7 @@ pub fn shared(sizes: Sizes) -> Vec<Expected> {
         Expected::of::<Set>("BUCKETS", MapType::Array, sizes.bucket_sets),
         Expected::of::<KnownSet>("KNOWN", MapType::Array, sizes.known_sets),
         Expected::of::<Word>("HINTS", MapType::Array, sizes.hint_words()),
-        Expected::of::<Total>("TOTALS", MapType::Array, SEATS as u32),
+        Expected::of::<Total>("TOTALS", MapType::Array, SEATS as u32 + 1),
         Expected::of::<Time>("BANS", MapType::Hash, MAX_BANS as u32),
         Expected::of::<Cpu>("CPUS", MapType::PerCpuArray, 1),
         Expected::of::<()>("SAMPLES", MapType::RingBuf, SAMPLE_RING_BYTES as u32),

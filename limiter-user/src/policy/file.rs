@@ -112,6 +112,22 @@ mod tests {
                 "[[tier]]\nname = 'a'\nnetworks = '@b'\nmultiplier = 2",
                 "a.toml:5: there is no feed named `b`",
             ),
+            (
+                "total = { rate = '5/s', algorithm = 'fixed-window' }",
+                "a.toml:3: only `per-source` has an `algorithm`",
+            ),
+            (
+                "per-source = { rate = '5/s', burst = 2, algorithm = 'leaky-bucket' }",
+                "a.toml:3: leaky-bucket has no `burst`: it spaces",
+            ),
+            (
+                "per-source = { bandwidth = '5kB/s', algorithm = 'sliding-window' }",
+                "a.toml:3: sliding-window has no `bandwidth`: it counts",
+            ),
+            (
+                "per-source = { rate = '17/s', algorithm = 'sliding-log' }",
+                "a.toml:3: sliding-log can count at most 16",
+            ),
             ("ports = []", "a.toml:3: an empty `ports`"),
             ("ports = [70000]", "a.toml:3: `70000` is not a port"),
             ("[[rule]]\nname = 'dns'", "a.toml:4: another rule is already named `dns`"),

@@ -1,5 +1,6 @@
 //! What the operator wants. Nothing here touches the kernel.
 
+pub mod budget;
 pub mod config;
 pub mod entry;
 pub mod feed;

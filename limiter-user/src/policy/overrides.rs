@@ -1,10 +1,11 @@
 //! Limits and modes set by command. They lie on top of the configuration.
 
 use super::{
+    budget::{Budget, BudgetKind},
     config::Config,
     entry::Origin,
     name::Name,
-    rule::{Budget, BudgetKind, Mode, Rule},
+    rule::{Mode, Rule},
     validate::validate_rule,
 };
 use crate::clock::Timestamp;

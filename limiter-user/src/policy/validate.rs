@@ -145,6 +145,11 @@ pub fn validate_rule(rule: &Rule) -> Result<(), Fault> {
             "this rule's protocol has no ports",
         )?;
     }
+    require(
+        rule.max_size.is_none_or(|size| size.get() >= 20),
+        "max-size",
+        "`max-size` is in bytes of IP packet, of which there are at least 20",
+    )?;
     if let Some(ban) = rule.ban {
         require(
             rule.per_source.is_some(),
@@ -158,7 +163,7 @@ pub fn validate_rule(rule: &Rule) -> Result<(), Fault> {
         )?;
     }
     for (kind, budget) in rule.budgets() {
-        budget.validate().or_else(|cause| require(false, kind.key(), cause))?;
+        budget.validate(kind).or_else(|cause| require(false, kind.key(), cause))?;
     }
     Ok(())
 }

@@ -1,10 +1,12 @@
 //! The shipped program under `BPF_PROG_TEST_RUN`, mostly with a supplied clock.
 
 pub mod agreement;
+mod algorithms;
 mod bans;
 mod crowding;
 mod known;
 mod lists;
 mod model;
 mod rates;
+mod replies;
 mod shapes;

@@ -1,0 +1,77 @@
+use aya::programs::XdpMode;
+use limiter_tests::{
+    baselines::Baselines,
+    daemon::Host,
+    frame::{address, scattered},
+    kernel::one_rule,
+    seconds,
+    traffic::Sender,
+};
+use std::{
+    io::ErrorKind,
+    net::{TcpListener, TcpStream, UdpSocket},
+};
+
+/// A veth delivers what XDP sends only to a peer that runs XDP too.
+fn host(config: &str, flags: &str) -> (Host, Baselines) {
+    let (mut host, mut peer) = (Host::default(), Baselines::default());
+    host.wire.enable_ipv6();
+    host.wire.client.enter(|| peer.program_mut("pass").attach("wan", XdpMode::Driver).unwrap());
+    host.configure(config);
+    host.start(flags);
+    (host, peer)
+}
+
+#[test]
+fn a_connection_over_the_limit_is_refused_at_once() {
+    for flags in ["--xdp-mode native", "--xdp-mode generic"] {
+        let (host, _peer) = host(
+            &one_rule(
+                "ports = [22]\nprotocol = 'tcp-syn'\nper-source = { rate = '6/1h', algorithm = 'sliding-log' }\nover-limit = 'reject'",
+            ),
+            flags,
+        );
+        let _listener = host.wire.host.enter(|| TcpListener::bind(("::", 22)).unwrap());
+        for own in ["192.0.2.1", "2001:db8::1"] {
+            // Shorter than the first retransmission.
+            let connect = |_| {
+                TcpStream::connect_timeout(&(address(own), 22).into(), seconds(0.9))
+                    .err()
+                    .map(|error| error.kind())
+            };
+            let errors: Vec<_> = host.wire.client.enter(|| (0..8).map(connect).collect());
+            assert_eq!(
+                errors,
+                [[None; 6].as_slice(), &[Some(ErrorKind::ConnectionRefused); 2]].concat(),
+                "{own} {flags}"
+            );
+        }
+        assert_eq!(
+            (host.metric("limiter_replies_total", &[]), host.packets(&["per_source"])),
+            (4, 4)
+        );
+    }
+}
+
+#[test]
+fn a_udp_client_is_told_and_a_spoofed_flood_draws_few_replies() {
+    let (host, _peer) =
+        host(&one_rule("protocol = 'udp'\ntotal.rate = '0/s'\nover-limit = 'reject'"), "");
+    for (own, expected) in
+        [("192.0.2.1", ErrorKind::HostUnreachable), ("2001:db8::1", ErrorKind::PermissionDenied)]
+    {
+        let socket = host.wire.client.enter(|| {
+            UdpSocket::bind(if own.contains(':') { "[::]:0" } else { "0.0.0.0:0" }).unwrap()
+        });
+        socket.set_read_timeout(Some(seconds(5.0))).unwrap();
+        socket.connect((own, 53)).and_then(|()| socket.send(b"?")).unwrap();
+        assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), expected);
+    }
+    let start = std::time::Instant::now();
+    assert!(Sender::new(&host.wire).spoof(0, 50_000.0, seconds(1.0), scattered) > 10_000);
+    let replies = host.metric("limiter_replies_total", &[]) as f64 - 2.0;
+    assert!(
+        (500.0..=100.0 + 1000.0 * start.elapsed().as_secs_f64()).contains(&replies),
+        "{replies}"
+    );
+}
