@@ -118,3 +118,19 @@ tests:
             exp_annotations:
               summary: "The daemon does not answer"
               runbook: docs/alerts.md#limiterdown
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_fleet_connected{job="limiter",instance="quiet"}'
+        values: 1x60
+      - series: 'limiter_fleet_connected{job="limiter",instance="a"}'
+        values: 1x50 0x10
+    alert_rule_test:
+      - { eval_time: 30m, alertname: LimiterFleetDisconnected, exp_alerts: [] }
+      - eval_time: 60m
+        alertname: LimiterFleetDisconnected
+        exp_alerts:
+          - exp_labels: { severity: warning, job: limiter, instance: a }
+            exp_annotations:
+              summary: "A host is cut off from its fleet"
+              runbook: docs/alerts.md#limiterfleetdisconnected

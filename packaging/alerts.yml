@@ -63,3 +63,11 @@ groups:
         annotations:
           summary: "The daemon does not answer"
           runbook: docs/alerts.md#limiterdown
+
+      - alert: LimiterFleetDisconnected
+        expr: limiter_fleet_connected == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "A host is cut off from its fleet"
+          runbook: docs/alerts.md#limiterfleetdisconnected

@@ -1,6 +1,6 @@
 //! Bans. The program makes them, so they work while no daemon runs.
 
-use crate::{address::Address, time::Time};
+use crate::{address::Address, tally::Threshold, time::Time};
 use bytemuck::{Pod, Zeroable};
 
 pub const MAX_BANS: usize = 16_384;
@@ -10,8 +10,7 @@ pub const MAX_BANS: usize = 16_384;
 pub struct BanTerms {
     /// Derived from the rule's name. Zero if the rule bans nobody.
     pub salt: u64,
-    pub drops: u64,
-    pub within: Time,
+    pub drops: Threshold,
     pub length: Time,
 }
 

@@ -144,6 +144,10 @@ impl<'a, T: Tables> Decision<'a, T> {
             }
             return Reason::PerSource;
         }
+        if rule.usage_steps[0].count | rule.usage_steps[1].count != 0 {
+            cold_path();
+            self.run(Step::Usage);
+        }
         if rule.per_subnet.exists() && !self.run(Step::PerSubnet) {
             return Reason::PerSubnet;
         }

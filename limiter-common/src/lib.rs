@@ -28,6 +28,7 @@ pub mod take;
 pub mod tally;
 pub mod time;
 pub mod total;
+pub mod usage;
 pub mod window;
 pub mod word;
 

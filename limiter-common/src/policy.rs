@@ -8,6 +8,7 @@ use crate::{
     ranges::{Cell, Listing, MIN_FILTER_BITS, Shape},
     tables::Tables,
     time::Time,
+    usage::UsageSteps,
     window::Window,
 };
 use bytemuck::{Pod, Zeroable};
@@ -20,8 +21,9 @@ pub const SEATS: usize = 2 * MAX_RULES;
 pub const NO_RULE: u32 = SEATS as u32;
 pub const MAX_NAME_LEN: usize = 64;
 /// Every rule, followed by what each becomes as its timed overrides lapse.
-pub const RULE_VERSIONS: usize = 8 * MAX_RULES;
-const MAX_LAPSES: usize = 6;
+pub const RULE_VERSIONS: usize = 16 * MAX_RULES;
+/// The mode, and four budgets from each of this host and its fleet.
+const MAX_LAPSES: usize = 9;
 pub const SMALL_TABLE_CELLS: usize = 8192;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -181,6 +183,7 @@ pub struct Rule {
     pub total: Budget,
     pub established: Budget,
     pub ban: BanTerms,
+    pub usage_steps: UsageSteps,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

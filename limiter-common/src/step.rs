@@ -5,14 +5,15 @@
 
 use crate::{
     ban::BanKey,
+    bucket::LONGEST_FRAME,
     cpu::{Cpu, Job},
     known::{Hint, Rank, Record, Shortage},
     policy::{Budget, NO_RULE, Policy, Rule},
     table::{Hash, Key, Lane, Set, reduce},
     tables::Tables,
     take::{Account, Taken},
-    tally::Threshold,
     total::{Tap, Total},
+    usage::Used,
     window::Counter,
 };
 
@@ -31,6 +32,8 @@ pub enum Step {
     Queue,
     PerSource,
     Window,
+    /// Counts what the source used, for the rest of a fleet.
+    Usage,
     PerSubnet,
     Total,
     /// Counts an admitted packet towards its source being known.
@@ -52,6 +55,7 @@ impl Step {
             Self::Offence => runner.offence(),
             Self::Window => runner.window(),
             Self::Reply => runner.reply(),
+            Self::Usage => runner.usage(),
             Self::Queue => runner.queue(),
             Self::PerSource => runner.per_source(),
             Self::PerSubnet => runner.per_subnet(),
@@ -102,13 +106,7 @@ impl<'a, T: Tables> Runner<'a, T> {
     #[inline(always)]
     fn offence(&mut self) -> Option<bool> {
         let (terms, key) = (&self.rule.ban, self.cpu.job.source.key(self.rule.ban.salt));
-        Threshold { count: terms.drops, within: terms.within }.add(
-            1,
-            self.set(key)?,
-            key,
-            Lane::Packets,
-            self.cpu,
-        )?;
+        terms.drops.add(1, self.set(key)?, key, Lane::Packets, self.cpu)?;
         let is_banned = self.tables.ban(&self.ban_key(), self.cpu.now + terms.length);
         self.cpu.bans += u64::from(is_banned);
         self.cpu.bans_missed += u64::from(!is_banned);
@@ -159,6 +157,33 @@ impl<'a, T: Tables> Runner<'a, T> {
             self.cpu.job.learns = 1;
         }
         Some(taken != Taken::Refused)
+    }
+
+    #[inline(always)]
+    fn usage(&mut self) -> Option<bool> {
+        self.count_usage(Lane::Packets, 1);
+        self.count_usage(Lane::Bytes, self.cpu.job.packet.frame_len.min(LONGEST_FRAME));
+        None
+    }
+
+    #[inline(always)]
+    fn count_usage(&mut self, lane: Lane, amount: u32) -> Option<()> {
+        let step =
+            Some(&self.rule.usage_steps[lane as usize % 2]).filter(|step| step.count != 0)?;
+        let key = self.cpu.job.source.key(!self.rule.per_source.salt);
+        let amount = step.add(amount.into(), self.set(key)?, key, lane, self.cpu)? as u32;
+        let (source, multiplier) = (
+            self.policy.source_of(self.cpu.job.packet.source),
+            self.cpu.job.listing.multiplier as u32,
+        );
+        self.tables.report(Used {
+            source,
+            seat: self.rule.seat,
+            lane: lane as u32,
+            amount,
+            multiplier,
+        });
+        Some(())
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use crate::{
     ban::BanKey, cpu::Cpu, known::KnownSet, policy::Policy, ranges::Cell, sample::CaptureOrder,
-    step::Step, table::Set, time::Time, total::Total, word::Word,
+    step::Step, table::Set, time::Time, total::Total, usage::Used, word::Word,
 };
 
 pub trait Tables: Sized {
@@ -20,6 +20,9 @@ pub trait Tables: Sized {
     fn banned_until(&self, key: &BanKey) -> Time;
     /// Fails when there are too many.
     fn ban(&self, key: &BanKey, until: Time) -> bool;
+
+    /// Only the daemon of a fleet listens.
+    fn report(&self, _used: Used) {}
 
     /// The XDP program routes this through a function that the kernel verifies apart.
     fn run(&self, step: Step, policy: &Policy, cpu: &mut Cpu) -> bool {

@@ -6,6 +6,7 @@ use crate::{
     table::{Key, Lane, Price, Set},
     time::Time,
 };
+use bytemuck::{Pod, Zeroable};
 
 /// The upper bits of the word are a time, so that the slot expires like any other.
 #[derive(Clone, Copy, Default)]
@@ -28,6 +29,8 @@ impl Tally {
 }
 
 /// Counts up to a threshold, within a time that starts with the first count.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub struct Threshold {
     pub count: u64,
     pub within: Time,

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     Global,
-    bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE},
+    bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE, BPF_RB_NO_WAKEUP},
     btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, RingBuf},
     helpers::{bpf_ktime_get_ns, generated::bpf_jiffies64},
     macros::btf_map,
@@ -20,11 +20,14 @@ use limiter_common::{
     tables::{Control, Tables},
     time::Time,
     total::Total,
+    usage::{USAGE_RING_BYTES, Used},
     word::Word,
 };
 
 /// Also aligns the values to cache lines.
 const MAPPED: usize = BPF_F_MMAPABLE as usize;
+/// The daemon polls the rings, which is cheaper than waking it.
+pub const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
 const ANY_SIZE: usize = BPF_F_INNER_MAP as usize;
 
 #[btf_map]
@@ -51,6 +54,8 @@ static CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
 pub static SAMPLES: RingBuf<Sample, SAMPLE_RING_BYTES> = RingBuf::new();
 #[btf_map]
 pub static CAPTURES: RingBuf<Captured, CAPTURE_RING_BYTES> = RingBuf::new();
+#[btf_map]
+static USAGE: RingBuf<Used, USAGE_RING_BYTES> = RingBuf::new();
 /// The only map that interfaces do not share.
 #[btf_map]
 static COUNTERS: PerCpuArray<Counters, { SEATS + 1 }> = PerCpuArray::new();
@@ -138,6 +143,11 @@ impl Tables for Maps {
     #[inline(always)]
     fn ban(&self, key: &BanKey, until: Time) -> bool {
         BANS.insert(key, until, 0).is_ok()
+    }
+
+    #[inline(always)]
+    fn report(&self, used: Used) {
+        USAGE.output(used, QUIETLY).ok();
     }
 
     #[inline(always)]

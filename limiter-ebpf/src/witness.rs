@@ -1,7 +1,10 @@
 //! Tells user space about a few of the packets.
 
-use crate::{frame::XdpFrame, maps};
-use aya_ebpf::{bindings::BPF_RB_NO_WAKEUP, helpers::bpf_xdp_load_bytes, programs::XdpContext};
+use crate::{
+    frame::XdpFrame,
+    maps::{self, QUIETLY},
+};
+use aya_ebpf::{helpers::bpf_xdp_load_bytes, programs::XdpContext};
 use core::hint::{black_box, cold_path};
 use limiter_common::{
     cpu::Cpu,
@@ -11,8 +14,6 @@ use limiter_common::{
     tables::{Control, Tables},
 };
 
-/// The daemon polls, which is cheaper than waking it.
-const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
 /// Captured frames are large, so fewer are taken.
 const SAMPLES_PER_CAPTURE: u64 = 4;
 

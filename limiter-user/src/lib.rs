@@ -11,6 +11,7 @@ pub mod compile;
 pub mod daemon;
 pub mod datapath;
 pub mod feeds;
+pub mod fleet;
 pub mod host;
 pub mod listfile;
 pub mod policy;

@@ -7,6 +7,7 @@ mod bans;
 mod commands;
 mod established;
 mod feeds;
+mod fleet;
 mod floods;
 mod kernel;
 mod list_files;

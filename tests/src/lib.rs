@@ -6,6 +6,7 @@
 pub mod baselines;
 pub mod campaign;
 pub mod daemon;
+pub mod fleet;
 pub mod frame;
 pub mod kernel;
 pub mod net;

@@ -16,8 +16,11 @@ pub const FOR_TESTS: &[Program] = &[
     ("promtool", "prometheus"),
     ("tcpdump", "tcpdump"),
     ("tshark", "tshark"),
+    ("redis-server", "redis-server"),
+    ("openssl", "openssl"),
 ];
-pub const FOR_BENCHMARK: &[Program] = &[IP, ("nft", "nftables"), ("iptables-legacy", "iptables")];
+pub const FOR_BENCHMARK: &[Program] =
+    &[IP, ("nft", "nftables"), ("redis-server", "redis-server"), ("iptables-legacy", "iptables")];
 
 pub fn bpf_toolchain(sh: &Shell) -> Result<()> {
     if !bpf::has_rust_src()? && cmd!(sh, "rustup component add rust-src").run().is_err() {

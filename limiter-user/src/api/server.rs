@@ -6,7 +6,7 @@ use super::{
     types::*,
 };
 use crate::{
-    daemon::{Engine, Handle, render_metrics},
+    daemon::{Change, Engine, Handle, render_metrics},
     policy::{
         config::Config,
         entry::{Entry, List},
@@ -124,13 +124,23 @@ impl Changer {
         self,
         change: impl FnOnce(&mut Engine) -> anyhow::Result<Done> + Send + 'static,
     ) -> Reply<Done> {
-        // Logged by the engine, which finishes the change even if the caller hangs up.
-        let logged = move |engine: &mut Engine| {
-            change(engine).inspect(|done| {
-                tracing::info!(uid = self.caller.0, change = done.message, "changed")
-            })
-        };
-        Ok(Json(self.engine.call(logged).await?))
+        self.share(|engine| change(engine).map(Change::Made)).await
+    }
+
+    async fn share(
+        self,
+        change: impl FnOnce(&mut Engine) -> anyhow::Result<Change> + Send + 'static,
+    ) -> Reply<Done> {
+        // A task of its own finishes and logs the change even if the caller hangs up.
+        let task = tokio::spawn(async move {
+            let done = match self.engine.call(change).await? {
+                Change::Made(done) => done,
+                Change::Drafted(done, records) => self.engine.publish(done, records).await?,
+            };
+            tracing::info!(uid = self.caller.0, change = done.message, "changed");
+            anyhow::Ok(done)
+        });
+        Ok(Json(task.await.map_err(anyhow::Error::from)??))
     }
 }
 
@@ -146,7 +156,12 @@ async fn health(State(engine): State<Handle>) -> (StatusCode, &'static str) {
 }
 
 async fn status(State(engine): State<Handle>) -> Reply<Status> {
-    Ok(Json(engine.view().status()?))
+    let view = engine.view();
+    let mut status = view.status()?;
+    if let Some(server) = &view.fleet {
+        status.fleet = Some(server.status().await);
+    }
+    Ok(Json(status))
 }
 
 async fn config(State(engine): State<Handle>) -> Json<Config> {
@@ -211,7 +226,7 @@ async fn add_entries(
     Path(list): Path<List>,
     Json(request): Json<AddEntries>,
 ) -> Reply<Done> {
-    changer.run(move |engine| engine.add_entries(list, request)).await
+    changer.share(move |engine| engine.add_entries(list, request)).await
 }
 
 async fn remove_entries(
@@ -219,7 +234,7 @@ async fn remove_entries(
     Path(list): Path<List>,
     Json(request): Json<RemoveEntries>,
 ) -> Reply<Done> {
-    changer.run(move |engine| engine.remove_entries(list, request)).await
+    changer.share(move |engine| engine.remove_entries(list, request)).await
 }
 
 async fn limits(State(engine): State<Handle>) -> Json<Limits> {
@@ -231,11 +246,15 @@ async fn set_limit(
     Path(rule): Path<Name>,
     Json(request): Json<SetLimit>,
 ) -> Reply<Done> {
-    changer.run(move |engine| engine.set_limit(rule, request)).await
+    changer.share(move |engine| engine.set_limit(rule, request)).await
 }
 
-async fn reset_limits(changer: Changer, Path(rule): Path<Name>) -> Reply<Done> {
-    changer.run(move |engine| engine.reset_limits(rule)).await
+async fn reset_limits(
+    changer: Changer,
+    Path(rule): Path<Name>,
+    Query(reach): Query<Reach>,
+) -> Reply<Done> {
+    changer.share(move |engine| engine.reset_limits(rule, reach)).await
 }
 
 async fn set_mode(changer: Changer, Json(request): Json<SetMode>) -> Reply<Done> {

@@ -88,6 +88,10 @@ pub struct Terms {
     #[arg(long)]
     #[serde(default)]
     pub force: bool,
+    /// On every host of the fleet
+    #[arg(long)]
+    #[serde(default)]
+    pub fleet: bool,
     #[arg(skip)]
     pub ssh_address: Option<IpAddr>,
 }
@@ -148,6 +152,10 @@ pub struct RemoveEntries {
     /// Addresses or networks, as they are listed
     #[arg(required = true, value_name = "NET")]
     pub networks: Vec<Network>,
+    /// On every host of the fleet
+    #[arg(long)]
+    #[serde(default)]
+    pub fleet: bool,
 }
 
 #[derive(Serialize, Deserialize, clap::Args)]
@@ -170,6 +178,10 @@ pub struct SetLimit {
     #[arg(long, group = "values", value_name = "SIZE")]
     #[serde(rename = "bandwidth-burst")]
     pub bandwidth_burst: Option<Size>,
+    /// On every host of the fleet
+    #[arg(long)]
+    #[serde(default)]
+    pub fleet: bool,
     /// Lapse after this long, such as 1h
     #[arg(long = "for", value_name = "TIME")]
     #[serde(rename = "for")]
@@ -209,6 +221,7 @@ pub struct Status {
     /// Packets that were settled before any rule, or matched none.
     pub without_rule: Traffic,
     pub lists: ListSizes,
+    pub fleet: Option<FleetStatus>,
     pub feeds: Vec<FeedStatus>,
     pub bans: usize,
     /// When a reload is undone, unless it is confirmed.
@@ -249,4 +262,32 @@ pub struct Traffic {
 pub struct ListSizes {
     pub allow: usize,
     pub deny: usize,
+}
+
+#[derive(Serialize, Deserialize, clap::Args)]
+#[serde(deny_unknown_fields)]
+pub struct Reach {
+    /// On every host of the fleet
+    #[arg(long)]
+    #[serde(default)]
+    pub fleet: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FleetStatus {
+    pub name: Name,
+    pub url: String,
+    pub connected: bool,
+    pub problem: Option<String>,
+    pub hosts: Vec<FleetHost>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FleetHost {
+    pub id: String,
+    pub name: String,
+    pub is_this_host: bool,
+    /// Since it last asked for changes.
+    pub lag_seconds: f64,
+    pub changes_behind: u64,
 }

@@ -46,7 +46,7 @@ impl Import {
         let _storing = progress(format!("storing {} entries", networks.len()));
         let route = &format!("{route}/import");
         if self.remove {
-            client.call(Method::DELETE, route, &RemoveEntries { networks })
+            client.call(Method::DELETE, route, &RemoveEntries { networks, fleet: self.terms.fleet })
         } else {
             add(AddEntries { networks, terms: self.terms }, route, client)
         }

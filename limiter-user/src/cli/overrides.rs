@@ -4,7 +4,7 @@ use super::output::{Output, table, time_left};
 use crate::{
     api::{
         client::Client,
-        types::{Limit, Limits, SetLimit, SetMode},
+        types::{Limit, Limits, Reach, SetLimit, SetMode},
     },
     policy::{name::Name, rule::Mode, units::Period},
 };
@@ -20,7 +20,11 @@ pub enum LimitCommand {
         request: SetLimit,
     },
     /// Go back to the rule's configured budgets
-    Reset { rule: Name },
+    Reset {
+        rule: Name,
+        #[command(flatten)]
+        reach: Reach,
+    },
     /// Show every budget in force and where it comes from
     List,
 }
@@ -31,9 +35,9 @@ impl LimitCommand {
             Self::Set { rule, request } => {
                 out.done(client.call(Method::PUT, &format!("limits/{rule}"), &request)?)
             }
-            Self::Reset { rule } => {
-                out.done(client.receive(client.request(Method::DELETE, &format!("limits/{rule}")))?)
-            }
+            Self::Reset { rule, reach } => out.done(client.receive(
+                client.request(Method::DELETE, &format!("limits/{rule}")).query(&reach),
+            )?),
             Self::List => out.report(&client.get("limits")?, as_table),
         }
     }

@@ -3,7 +3,7 @@
 use super::output::{Output, or_dash, table, time_left};
 use crate::api::{
     client::Client,
-    types::{InterfaceStatus, Status, Traffic},
+    types::{FleetHost, FleetStatus, InterfaceStatus, Status, Traffic},
 };
 use anyhow::{Result, ensure};
 
@@ -37,6 +37,7 @@ fn as_text(status: &Status) -> String {
     if !status.feeds.is_empty() {
         sections.push(super::feeds::as_text(&status.feeds));
     }
+    sections.extend(status.fleet.as_ref().map(fleet));
     if status.reverts.is_some() {
         sections.push(format!(
             "the last reload is undone {} unless you run limiter confirm",
@@ -56,6 +57,25 @@ fn interface(interface: &InterfaceStatus) -> [String; 3] {
     let problem = interface.problem.as_ref().and_then(|problem| problem.lines().next());
     let state = problem.map_or("filtered".to_owned(), |problem| format!("not filtered: {problem}"));
     [interface.name.to_string(), or_dash(interface.xdp_mode), state]
+}
+
+fn fleet(FleetStatus { name, url, problem, hosts, .. }: &FleetStatus) -> String {
+    let row = |host: &FleetHost| {
+        let name = format!("{}{}", host.name, if host.is_this_host { " (this host)" } else { "" });
+        [
+            name,
+            host.id.clone(),
+            format!("{:.1}s", host.lag_seconds),
+            host.changes_behind.to_string(),
+        ]
+    };
+    match problem {
+        Some(problem) => format!("fleet {name} at {url} is out of reach: {problem}"),
+        None => format!(
+            "fleet {name} at {url}\n{}",
+            table(["HOST", "ID", "LAG", "CHANGES BEHIND"], hosts.iter().map(row))
+        ),
+    }
 }
 
 fn rules(status: &Status) -> String {

@@ -4,6 +4,7 @@ use crate::{
     clock::kernel_time,
     policy::{
         budget::{Algorithm, Budget, BudgetKind},
+        fleet::SYNC_INTERVAL,
         rule::{Mode, OverLimit, Rule},
         units::{Bandwidth, Rate},
     },
@@ -15,6 +16,7 @@ use limiter_common::{
     bucket::{BYTES_PER_COST, LONGEST_FRAME, Meter},
     policy,
     table::Price,
+    tally::{Tally, Threshold},
     time::{LONGEST_TICK, SECOND, Time},
     window::Window,
 };
@@ -34,8 +36,11 @@ pub fn fill(compiled: &mut policy::Rule, rule: &Rule) {
     }
     if let Some(ban) = rule.ban {
         let [within, length] = [ban.within, ban.duration].map(|period| kernel_time(period.get()));
-        compiled.ban =
-            BanTerms { salt: ban_salt(&rule.name), drops: ban.drops.get(), within, length };
+        compiled.ban = BanTerms {
+            salt: ban_salt(&rule.name),
+            drops: Threshold { count: ban.drops.get(), within },
+            length,
+        };
     }
     for (kind, budget) in rule.budgets() {
         let target = match kind {
@@ -54,6 +59,22 @@ pub fn fill(compiled: &mut policy::Rule, rule: &Rule) {
             is_shallow(&target.packets, target.packets.cost) || is_shallow(&target.bytes, 0);
         compiled.precise |= u32::from(precise);
     }
+    if rule.per_source.is_some_and(|budget| budget.is_fleet_wide()) {
+        let policy::Budget { packets, bytes, .. } = &mut compiled.per_source;
+        compiled.usage_steps = [share(packets, 1, 1), share(bytes, BYTES_PER_COST, FULL_FRAME)];
+    }
+}
+
+/// Lets a bucket owe what other hosts admitted, and gives the step in which its use is reported.
+/// A step is at least two packets, so that a spoofed flood reports nothing.
+fn share(meter: &mut Meter, units_per_cost: u64, units_per_packet: u64) -> Threshold {
+    if meter.depth[2] == 0 {
+        return Threshold::zeroed();
+    }
+    meter.ceiling += (16 * meter.depth[2]).max(300 * SECOND);
+    let count = (kernel_time(SYNC_INTERVAL) / 4 * units_per_cost / meter.cost)
+        .clamp(2 * units_per_packet, Tally::MAX);
+    Threshold { count, within: (100 * count * meter.cost / units_per_cost).max(10 * SECOND) }
 }
 
 fn window(budget: &Budget) -> Option<Window> {

@@ -1,20 +1,24 @@
 //! The commands that edit the policy.
 
-use super::{Engine, lockout};
+use super::{Change, Engine};
 use crate::{
-    api::types::{AddEntries, Done, Page, PageQuery, RemoveEntries, SetLimit, SetMode, Terms},
+    api::types::{
+        AddEntries, Done, Page, PageQuery, Reach, RemoveEntries, SetLimit, SetMode, Terms,
+    },
     clock::Timestamp,
+    fleet::record::{Content, Subject},
     policy::{
         budget::Budget,
         entry::{Entry, List, Origin},
         name::Name,
         network::Network,
-        overrides::{Override, Setting},
+        overrides::{Override, Overrides, Setting},
         rule::{Mode, Rule},
         units::Period,
     },
 };
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use std::collections::HashSet;
 
 fn summary(networks: &[Network]) -> String {
     match networks {
@@ -22,6 +26,10 @@ fn summary(networks: &[Network]) -> String {
         [first, ..] => format!("{first} and {} more", networks.len() - 1),
         [] => "nothing".to_owned(),
     }
+}
+
+fn origin(fleet: bool) -> Origin {
+    if fleet { Origin::Fleet } else { Origin::Command }
 }
 
 fn lasting(duration: Option<Period>) -> String {
@@ -40,48 +48,80 @@ impl Engine {
         })
     }
 
-    pub fn add_entries(&mut self, list: List, request: AddEntries) -> Result<Done> {
-        let AddEntries { networks, terms: Terms { duration, note, force, ssh_address } } = request;
+    pub fn add_entries(&mut self, list: List, request: AddEntries) -> Result<Change> {
+        let AddEntries { networks, terms: Terms { duration, note, force, fleet, ssh_address } } =
+            request;
         if list == List::Deny && !force {
-            lockout::refuse_to_deny(&networks, ssh_address)?;
+            self.refuse_to_deny(&networks, ssh_address)?;
         }
         let expires = self.expiry(duration);
-        self.change(|store, _| {
-            networks.iter().try_for_each(|&network| {
-                store.add_entry(
-                    list,
-                    &Entry { network, origin: Origin::Command, expires, note: note.clone() },
-                )
-            })
-        })?;
-        Ok(Done::new(format!(
+        let done = Done::new(format!(
             "added {} to the {list}list{}",
             summary(&networks),
             lasting(duration)
-        )))
+        ));
+        if fleet {
+            let content = Content {
+                expires,
+                note,
+                limit: None,
+                forced_on: force.then(|| self.fleet.host_id.clone()),
+            };
+            let draft = |network| self.draft(Subject::Entry(list, network), Some(content.clone()));
+            return Ok(Change::Drafted(
+                done,
+                networks.into_iter().map(draft).collect::<Result<_>>()?,
+            ));
+        }
+        let entry =
+            |network| Entry { network, origin: Origin::Command, expires, note: note.clone() };
+        self.change(|store, _| {
+            networks.into_iter().try_for_each(|network| store.add_entry(list, &entry(network)))
+        })?;
+        Ok(Change::Made(done))
     }
 
-    pub fn remove_entries(&mut self, list: List, request: RemoveEntries) -> Result<Done> {
-        let mut networks = request.networks;
+    pub fn remove_entries(&mut self, list: List, request: RemoveEntries) -> Result<Change> {
+        let RemoveEntries { mut networks, fleet } = request;
         networks.sort();
         networks.dedup();
-        let mut warnings = Vec::new();
+        let mut done = Done::new(format!("removed {} from the {list}list", summary(&networks)));
+        if fleet {
+            return Ok(Change::Drafted(
+                done,
+                networks
+                    .into_iter()
+                    .map(|network| self.draft_removal(list, network))
+                    .collect::<Result<_>>()?,
+            ));
+        }
+        let now = self.clock.now();
         self.change(|store, wanted| {
-            for &network in &networks {
-                let in_file = wanted.settings.config.list(list).contains(&network);
-                match (store.remove_entry(list, network, Origin::Command)?, in_file) {
-                    (true, true) => warnings.push(format!("{network} is still in the configuration file")),
-                    (true, false) => {}
-                    (false, true) => bail!("{network} comes from the configuration file\n  try: remove it there, then limiter reload"),
-                    (false, false) => bail!("{network} is not an entry of the {list}list; nothing was removed"),
+            let configured: HashSet<_> = wanted.settings.config.list(list).iter().collect();
+            for network in networks {
+                let is_shared = store
+                    .fleet_record(&Subject::Entry(list, network))?
+                    .is_some_and(|record| record.content(now).is_some());
+                let elsewhere = (configured
+                    .contains(&network)
+                    .then_some(("the configuration file", "remove it there, then limiter reload")))
+                .or(is_shared.then_some(("the fleet", "--fleet")));
+                match (store.remove_entry(list, network, Origin::Command)?, elsewhere) {
+                    (true, None) => {}
+                    (true, Some((place, _))) => {
+                        done.warnings.push(format!("{network} is still listed by {place}"))
+                    }
+                    (false, Some((place, remedy))) => {
+                        bail!("{network} comes from {place}\n  try: {remedy}")
+                    }
+                    (false, None) => {
+                        bail!("{network} is not an entry of the {list}list; nothing was removed")
+                    }
                 }
             }
             Ok(())
         })?;
-        Ok(Done {
-            message: format!("removed {} from the {list}list", summary(&networks)),
-            warnings,
-        })
+        Ok(Change::Made(done))
     }
 
     /// Configured entries come first, with negative positions; stored ones follow by id.
@@ -95,42 +135,88 @@ impl Engine {
         Ok(Page::take(positioned.filter(|(position, _)| *position >= start).chain(stored), limit))
     }
 
-    fn set_override(&mut self, setting: Setting, duration: Option<Period>) -> Result<Done> {
-        let message = format!("set {setting}{}", lasting(duration));
-        let new = Override { setting, expires: self.expiry(duration), origin: Origin::Command };
-        let rule = new.setting.rule().map(|name| self.rule(name).cloned()).transpose()?;
-        self.change(|_, wanted| {
-            wanted.overrides.set(new);
-            let Some(rule) = rule else { return Ok(()) };
-            let mut settings = wanted.overrides.of(Some(&rule.name)).map(|item| &item.setting);
-            settings
-                .try_fold(rule.clone(), |rule, setting| setting.applied_to(&rule))
-                .map(drop)
-                .map_err(|cause| anyhow!(cause))
-        })?;
-        Ok(Done::new(message))
+    /// The overrides with one more, if it fits its rule.
+    fn overrides_with(
+        &self,
+        setting: Setting,
+        duration: Option<Period>,
+        origin: Origin,
+    ) -> Result<(Overrides, Done)> {
+        let (mut overrides, done) = (
+            self.wanted.overrides.clone(),
+            Done::new(format!("set {setting}{}", lasting(duration))),
+        );
+        let rule = setting.rule().map(|name| self.rule(name)).transpose()?;
+        overrides.set(Override {
+            setting: setting.clone(),
+            expires: self.expiry(duration),
+            origin,
+        });
+        if let Some(rule) = rule {
+            let mut stack = overrides
+                .of(Some(&rule.name))
+                .filter(|item| item.setting.budget() == setting.budget() && item.origin <= origin);
+            stack
+                .try_fold(rule.clone(), |rule, item| item.setting.applied_to(&rule))
+                .map_err(|cause| anyhow!(cause))?;
+        }
+        Ok((overrides, done))
     }
 
-    pub fn set_limit(&mut self, rule: Name, request: SetLimit) -> Result<Done> {
-        let SetLimit { budget, rate, burst, bandwidth, bandwidth_burst, duration } = request;
+    fn put_overrides(&mut self, overrides: Overrides) -> Result<()> {
+        self.change(|_, wanted| {
+            wanted.overrides = overrides;
+            Ok(())
+        })
+    }
+
+    fn put_limits(&mut self, overrides: Overrides, origin: Origin, done: Done) -> Result<Change> {
+        if origin == Origin::Fleet {
+            return Ok(Change::Drafted(done, self.draft_limits(&overrides)?));
+        }
+        self.put_overrides(overrides).map(|()| Change::Made(done))
+    }
+
+    pub fn set_limit(&mut self, rule: Name, request: SetLimit) -> Result<Change> {
+        let SetLimit { budget, rate, burst, bandwidth, bandwidth_burst, duration, fleet } = request;
         let limit = Budget { rate, burst, bandwidth, bandwidth_burst, ..Budget::default() };
         ensure!(limit != Budget::default(), "name a rate, a burst or a bandwidth");
-        self.set_override(Setting::Limit { rule, budget, limit }, duration)
+        let (overrides, mut done) = self.overrides_with(
+            Setting::Limit { rule: rule.clone(), budget, limit },
+            duration,
+            origin(fleet),
+        )?;
+        if fleet
+            && overrides
+                .of(Some(&rule))
+                .any(|item| item.origin == Origin::Command && item.setting.budget() == Some(budget))
+        {
+            done.warnings.push("this host's own override lies on top of it".into());
+        }
+        self.put_limits(overrides, origin(fleet), done)
     }
 
-    pub fn reset_limits(&mut self, rule: Name) -> Result<Done> {
+    pub fn reset_limits(&mut self, rule: Name, Reach { fleet }: Reach) -> Result<Change> {
+        let (mut overrides, mut done) =
+            (self.wanted.overrides.clone(), Done::new(format!("reset the limits of rule {rule}")));
         let is_its_limit =
             |item: &Override| item.setting.rule() == Some(&rule) && item.setting.budget().is_some();
-        if !self.change(|_, wanted| Ok(wanted.overrides.remove(is_its_limit)))? {
+        if !overrides.remove(|item| is_its_limit(item) && item.origin == origin(fleet)) {
             self.rule(&rule)?;
         }
-        Ok(Done::new(format!("rule {rule} has its configured limits")))
+        let left = overrides.iter().filter(|item| is_its_limit(item));
+        done.warnings.extend(
+            left.map(|item| format!("`{}` still applies, by origin {}", item.setting, item.origin)),
+        );
+        self.put_limits(overrides, origin(fleet), done)
     }
 
     pub fn set_mode(&mut self, request: SetMode) -> Result<Done> {
         let SetMode { mode, rule, duration } = request;
         let enforces_rule = rule.is_some() && mode == Mode::Enforce;
-        let mut done = self.set_override(Setting::Mode { rule, mode }, duration)?;
+        let (overrides, mut done) =
+            self.overrides_with(Setting::Mode { rule, mode }, duration, Origin::Command)?;
+        self.put_overrides(overrides)?;
         if enforces_rule
             && self.wanted.overrides.mode_at(self.config().mode, self.clock.now()) == Mode::Observe
         {

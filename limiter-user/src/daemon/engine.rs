@@ -3,6 +3,7 @@
 use super::{
     bans::Bans,
     feeds::{Attempts, Copies},
+    fleet_records::Fleet,
     interfaces::Interfaces,
     lists::Lists,
     reload::{self, Trial},
@@ -13,6 +14,7 @@ use crate::{
     clock::Clock,
     compile::{Desired, Sizes, compile, seat_of},
     datapath::{Datapath, Pins, TimeSource},
+    fleet::budgets::Shared,
     policy::{config::Config, name::Name, overrides::Overrides},
     store::Store,
     traffic::{attacks::Attacks, capture::Capture, samples::Samples},
@@ -53,6 +55,7 @@ pub struct Engine {
     pub(super) interfaces: Interfaces,
     pub(super) stopped: bool,
     pub(super) bans: Bans,
+    pub(super) fleet: Fleet,
     pub(super) trial: Option<Trial>,
     pub(super) attempts: BTreeMap<Name, Attempts>,
     lists: Lists,
@@ -88,6 +91,7 @@ impl Engine {
             interfaces,
             stopped: false,
             bans: Bans::default(),
+            fleet: Fleet::default(),
             trial: None,
             attempts: BTreeMap::new(),
             lists: Lists::default(),
@@ -108,6 +112,7 @@ impl Engine {
         self.restore_bans()?;
         let warnings = self.apply(self.wanted.settings.clone(), |_| Ok(()))?;
         super::log_warnings(&warnings);
+        self.join_fleet()?;
         self.attach()
     }
 
@@ -214,6 +219,8 @@ impl Engine {
             interfaces: self.interfaces.views(),
             list_sizes: self.lists.sizes(self.config()),
             rates: self.rates.clone(),
+            fleet: self.fleet.server.clone(),
+            shared: Shared::of(self.datapath.policy(), self.datapath.maps().now()),
             feeds: self.feed_statuses(),
             bans: self.bans.active.len(),
             reverts: self.trial.as_ref().map(|trial| {

@@ -1,27 +1,56 @@
 //! The addresses without which the operator would lose this host.
 
-use crate::{host::networks, policy::network::Network};
+use super::Engine;
+use crate::{
+    host::networks,
+    policy::{entry::List, network::Network},
+};
 use anyhow::{Result, bail};
 use std::net::IpAddr;
 
-/// Each with what it is.
-pub fn lifelines(ssh_address: Option<IpAddr>) -> Result<Vec<(IpAddr, &'static str)>> {
-    let gateways =
-        networks::gateways()?.into_iter().map(|gateway| (gateway, "a gateway of this host"));
-    Ok(ssh_address
-        .map(|address| (address, "your SSH address"))
-        .into_iter()
-        .chain(gateways)
-        .collect())
+/// An address, and what it is.
+type Lifeline = (IpAddr, &'static str);
+
+fn covered(network: Network, lifelines: &[Lifeline]) -> Option<String> {
+    lifelines
+        .iter()
+        .find(|(address, _)| network.contains(*address))
+        .map(|(address, role)| format!("{address}, {role}"))
 }
 
-pub fn refuse_to_deny(networks: &[Network], ssh_address: Option<IpAddr>) -> Result<()> {
-    for (address, role) in lifelines(ssh_address)? {
-        if let Some(network) = networks.iter().find(|network| network.contains(address)) {
-            bail!(
-                "{network} covers {address}, {role}; nothing was added\n  try: --force, if you mean it"
-            );
-        }
+/// What an entry from another host must not cover here.
+pub fn danger_from_afar(list: List, network: Network, lifelines: &[Lifeline]) -> Option<String> {
+    let everything = (network.net().prefix_len() == 0).then(|| "every address".to_owned());
+    everything.or(covered(network, lifelines).filter(|_| list == List::Deny))
+}
+
+impl Engine {
+    pub(super) fn lifelines(&self, ssh_address: Option<IpAddr>) -> Result<Vec<Lifeline>> {
+        let gateways =
+            networks::gateways()?.into_iter().map(|gateway| (gateway, "a gateway of this host"));
+        let servers =
+            self.fleet.server_addresses.iter().map(|&address| (address, "the fleet's server"));
+        Ok(ssh_address
+            .map(|address| (address, "your SSH address"))
+            .into_iter()
+            .chain(gateways)
+            .chain(servers)
+            .collect())
     }
-    Ok(())
+
+    pub(super) fn refuse_to_deny(
+        &self,
+        networks: &[Network],
+        ssh_address: Option<IpAddr>,
+    ) -> Result<()> {
+        let lifelines = self.lifelines(ssh_address)?;
+        for &network in networks {
+            if let Some(lifeline) = covered(network, &lifelines) {
+                bail!(
+                    "{network} covers {lifeline}; nothing was added\n  try: --force, if you mean it"
+                );
+            }
+        }
+        Ok(())
+    }
 }

@@ -1,13 +1,14 @@
 //! The Prometheus metrics, read from the maps at scrape time.
 
 use super::view::View;
-use crate::{api::types::FeedStatus, policy::rule::Mode};
+use crate::{api::types::FeedStatus, fleet::Server, policy::rule::Mode};
 use anyhow::Result;
 use limiter_common::outcome::Count;
 use prometheus::{
     TextEncoder,
     proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType},
 };
+use std::sync::atomic::Ordering::Relaxed;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -79,6 +80,7 @@ pub fn render(view: &View) -> Result<String> {
     traffic(&mut scrape, view)?;
     policy(&mut scrape, view);
     feeds(&mut scrape, view);
+    view.fleet.iter().for_each(|server| fleet(&mut scrape, server));
     tables(&mut scrape, view)?;
     Ok(TextEncoder::new().encode_to_string(&scrape.0)?)
 }
@@ -176,6 +178,24 @@ fn feeds(scrape: &mut Scrape, view: &View) {
         "feed_failures_total",
         "Refreshes that failed",
         each(&|feed| feed.failures as f64),
+    );
+}
+
+fn fleet(scrape: &mut Scrape, server: &Server) {
+    scrape.gauge(
+        "fleet_connected",
+        "1 while the fleet's server answers",
+        server.problem().is_none().into(),
+    );
+    scrape.counter(
+        "fleet_reports",
+        "Reports of a source's usage sent to the fleet's server",
+        server.reports.load(Relaxed),
+    );
+    scrape.counter(
+        "fleet_records_refused",
+        "Shared changes that were invalid or would lock this host out",
+        server.refused_records.load(Relaxed),
     );
 }
 

@@ -4,6 +4,8 @@ mod bans;
 mod changes;
 mod engine;
 mod feeds;
+mod fleet_records;
+mod fleet_sync;
 mod handle;
 mod inspect;
 mod interfaces;
@@ -16,6 +18,7 @@ mod view;
 mod watching;
 
 pub use engine::Engine;
+pub use fleet_sync::Change;
 pub use handle::Handle;
 pub use metrics::render as render_metrics;
 pub use settings::Flags;
@@ -60,6 +63,7 @@ async fn serve(flags: Flags) -> Result<()> {
     tokio::spawn(listen::serve_public(public, server::public(engine.clone())));
     let watcher = engine.clone();
     interface::watch(move || drop(watcher.call_blocking(Engine::follow_interfaces)))?;
+    engine.start_fleet().await?;
     tokio::spawn(tick(engine.clone()));
     let api = control.serve(server::control(engine.clone()));
     tokio::pin!(api);

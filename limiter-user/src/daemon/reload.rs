@@ -1,6 +1,6 @@
 //! `reload`, and its trials: a file that is not confirmed in time is undone, and stays undone.
 
-use super::{Engine, Flags, interfaces, lockout, settings::Settings};
+use super::{Engine, Flags, interfaces, settings::Settings};
 use crate::{
     api::types::{Done, Reload},
     policy::entry::List,
@@ -90,7 +90,7 @@ impl Engine {
             .filter(|feed| feed.action == Some(List::Deny))
             .filter_map(|feed| self.wanted.feeds.of(feed))
             .collect();
-        for (address, role) in lockout::lifelines(request.ssh_address)? {
+        for (address, role) in self.lifelines(request.ssh_address)? {
             if config.deny.iter().any(|network| network.contains(address))
                 || deny_feeds.iter().any(|[_, denied]| denied.contains(address))
             {

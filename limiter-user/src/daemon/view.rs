@@ -5,6 +5,7 @@ use crate::{
     api::types::{FeedStatus, InterfaceStatus, Limit, ListSizes, RuleStatus, Status, Traffic},
     clock::{Clock, Timestamp},
     datapath::Maps,
+    fleet::{Server, budgets::Shared},
     policy::{
         config::Config,
         name::{InterfaceName, Name},
@@ -27,6 +28,8 @@ pub struct View {
     pub interfaces: BTreeMap<InterfaceName, InterfaceView>,
     pub list_sizes: ListSizes,
     pub rates: Rates,
+    pub fleet: Option<Arc<Server>>,
+    pub shared: Shared,
     pub feeds: Vec<FeedStatus>,
     pub bans: usize,
     /// When a reload on trial is undone.
@@ -130,6 +133,7 @@ impl View {
             rules: config.rules.into_iter().map(rule).collect(),
             without_rule: traffic_of(None),
             lists: self.list_sizes,
+            fleet: None,
             feeds: self.feeds.clone(),
             bans: self.bans,
             reverts: self.reverts,

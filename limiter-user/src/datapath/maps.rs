@@ -17,6 +17,7 @@ use limiter_common::{
     tables::Control,
     time::{NANOSECOND, SECOND, Time},
     total::Total,
+    usage::USAGE_RING_BYTES,
     word::Word,
 };
 use serde::{Deserialize, Serialize};
@@ -60,6 +61,7 @@ pub fn shared(sizes: Sizes) -> Vec<Expected> {
         Expected::of::<Cpu>("CPUS", MapType::PerCpuArray, 1),
         Expected::of::<()>("SAMPLES", MapType::RingBuf, SAMPLE_RING_BYTES as u32),
         Expected::of::<()>("CAPTURES", MapType::RingBuf, CAPTURE_RING_BYTES as u32),
+        Expected::of::<()>("USAGE", MapType::RingBuf, USAGE_RING_BYTES as u32),
         Expected::of::<()>("AYA_LOGS", MapType::RingBuf, 1 << 17),
     ]
 }

@@ -30,6 +30,7 @@ use limiter_common::{
     policy::{Policy, SEATS},
     ranges::Cell,
     sample::{Captured, Sample},
+    usage::Used,
 };
 use mapped::Mapped;
 use maps::{BPF_F_INNER_MAP, BPF_F_MMAPABLE};
@@ -143,6 +144,10 @@ impl Datapath {
 
     pub fn captures(&self) -> Result<Ring<Captured>> {
         Ring::from_pin(&self.loader.folder.join("CAPTURES"))
+    }
+
+    pub fn usage(&self) -> Result<Ring<Used>> {
+        Ring::from_pin(&self.loader.folder.join("USAGE"))
     }
 
     pub fn pins(&self) -> &Pins {

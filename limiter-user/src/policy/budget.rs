@@ -1,5 +1,6 @@
 //! A budget: how much may pass, and by which algorithm.
 
+use super::fleet::SYNC_INTERVAL;
 use super::units::{Bandwidth, DAY, Rate, Size};
 use anyhow::{Result, ensure};
 use limiter_common::{tally::Tally, window::MAX_LOG_LEN};
@@ -7,7 +8,19 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use std::{num::NonZeroU64, time::Duration};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum BudgetKind {
     #[default]
@@ -40,6 +53,14 @@ pub struct Budget {
     pub bandwidth: Option<Bandwidth>,
     pub bandwidth_burst: Option<Size>,
     pub algorithm: Option<Algorithm>,
+    pub scope: Option<Scope>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    Host,
+    Fleet,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +88,10 @@ impl Budget {
         self.algorithm.unwrap_or_default()
     }
 
+    pub fn is_fleet_wide(&self) -> bool {
+        self.scope == Some(Scope::Fleet)
+    }
+
     /// The rate and the bucket's size in packets.
     pub fn packets(&self) -> Option<(Rate, u64)> {
         let rate = self.rate?;
@@ -88,6 +113,7 @@ impl Budget {
             bandwidth: self.bandwidth.or(base.bandwidth),
             bandwidth_burst: self.bandwidth_burst.or(base.bandwidth_burst),
             algorithm: self.algorithm.or(base.algorithm),
+            scope: self.scope.or(base.scope),
         }
     }
 
@@ -111,6 +137,10 @@ impl Budget {
             "{algorithm} has no `bandwidth`: it counts packets, not bytes"
         );
         ensure!(
+            !self.is_fleet_wide(),
+            "{algorithm} has no fleet scope: hosts can share only a token bucket"
+        );
+        ensure!(
             count <= most,
             "{algorithm} can count at most {most} packets in a period; use a shorter period or another algorithm"
         );
@@ -119,6 +149,10 @@ impl Budget {
 
     pub fn validate(&self, kind: BudgetKind) -> Result<()> {
         self.validate_algorithm(kind)?;
+        ensure!(
+            self.scope.is_none() || kind == BudgetKind::PerSource,
+            "only `per-source` has a `scope`; `{kind}` is always this host's own"
+        );
         let (rate, bandwidth) = (self.rate.is_some(), self.bandwidth.is_some());
         ensure!(rate || self.burst.is_none(), "`burst` needs a `rate`");
         ensure!(
@@ -126,17 +160,22 @@ impl Budget {
             "`bandwidth-burst` needs a `bandwidth`"
         );
         ensure!(rate || bandwidth, "a budget needs a `rate` or a `bandwidth`");
-        if let Some((rate, burst)) = self.packets().filter(|(rate, _)| rate.count() > 0) {
-            let refill = burst as f64 / rate.per_second();
+        let packets = self
+            .packets()
+            .filter(|(rate, _)| rate.count() > 0)
+            .map(|(rate, burst)| burst as f64 / rate.per_second());
+        let bytes = self
+            .bytes()
+            .and_then(|(bandwidth, burst)| bandwidth.time_for(burst))
+            .map(|refill| refill.as_secs_f64());
+        for refill in packets.into_iter().chain(bytes) {
             ensure!(
                 refill <= Self::LONGEST_REFILL.as_secs_f64(),
-                "a burst of {burst} takes more than 30 days to refill at {rate}"
+                "the burst takes more than 30 days to refill"
             );
-        }
-        if let Some((bandwidth, burst)) = self.bytes() {
             ensure!(
-                bandwidth.time_for(burst) <= Some(Self::LONGEST_REFILL),
-                "a burst of {burst} bytes takes more than 30 days to refill at {bandwidth}"
+                !self.is_fleet_wide() || refill >= SYNC_INTERVAL.as_secs_f64(),
+                "with fleet scope, the burst must cover the {SYNC_INTERVAL:?} between reports, or sources within their limit lose packets"
             );
         }
         Ok(())
@@ -151,6 +190,7 @@ impl std::fmt::Display for Budget {
             self.bandwidth.map(|bandwidth| bandwidth.to_string()),
             self.bandwidth_burst.map(|burst| format!("burst {burst}")),
             self.algorithm.map(|algorithm| algorithm.to_string()),
+            self.is_fleet_wide().then(|| "fleet-wide".to_owned()),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ").fmt(f)
     }

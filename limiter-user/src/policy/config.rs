@@ -3,6 +3,7 @@
 use super::{
     entry::List,
     feed::{Feed, Tier},
+    fleet::FleetConfig,
     name::{InterfaceName, Name},
     network::Network,
     rule::{Mode, Rule},
@@ -36,6 +37,7 @@ pub struct Config {
     pub socket_group: Option<String>,
     pub source_prefix: Prefixes,
     pub subnet_prefix: Prefixes,
+    pub fleet: Option<FleetConfig>,
     #[serde(rename = "rule")]
     pub rules: Vec<Rule>,
     #[serde(rename = "tier", skip_serializing_if = "Vec::is_empty")]
@@ -60,6 +62,7 @@ impl Default for Config {
             socket_group: None,
             source_prefix: Prefixes::of(Prefixes::SOURCE),
             subnet_prefix: Prefixes::of(Prefixes::SUBNET),
+            fleet: None,
             rules: Vec::new(),
             tiers: Vec::new(),
             feeds: Vec::new(),
@@ -117,6 +120,7 @@ impl Config {
             ("state-dir", self.state_dir != other.state_dir),
             ("pin-dir", self.pin_dir != other.pin_dir),
             ("metrics", self.metrics != other.metrics),
+            ("fleet", self.fleet != other.fleet),
             ("socket", self.socket != other.socket),
             ("socket-group", self.socket_group != other.socket_group),
         ];

@@ -12,13 +12,14 @@ pub enum List {
 }
 serde_plain::derive_display_from_serialize!(List);
 
-/// Where a value in force comes from.
+/// Where a value in force comes from. Later ones lie on top of earlier ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Origin {
     Builtin,
     Config,
     Flag,
+    Fleet,
     Command,
 }
 serde_plain::derive_display_from_serialize!(Origin);

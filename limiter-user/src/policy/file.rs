@@ -34,13 +34,19 @@ pub fn parse(text: &str, path: &Path) -> Result<Config> {
         let number = before.matches('\n').count() + 1;
         let line = text.lines().nth(number - 1).unwrap_or_default().trim();
         let hint = if line.contains(['“', '”']) { "; use plain \" quotes" } else { "" };
-        anyhow!("{}:{number}: {cause}{hint}\n  {line:.120}", path.display())
+        let may_hold_a_secret = line.contains("://") || line.contains("password");
+        let excerpt = if may_hold_a_secret { String::new() } else { format!("\n  {line:.120}") };
+        anyhow!("{}:{number}: {cause}{hint}{excerpt}", path.display())
     };
     let mut config: Config = toml::from_str(text)
         .map_err(|error| at(error.span().map_or(0, |span| span.start), explain(error.message())))?;
     validate(&config).map_err(|fault| at(locate(text, &fault.path).unwrap_or(0), fault.cause))?;
     let folder = std::path::absolute(path)?.with_file_name("");
-    for path in config.feeds.iter_mut().flat_map(|feed| &mut feed.path) {
+    let of_fleet = config
+        .fleet
+        .iter_mut()
+        .flat_map(|fleet| fleet.password_file.iter_mut().chain(&mut fleet.ca_file));
+    for path in config.feeds.iter_mut().flat_map(|feed| &mut feed.path).chain(of_fleet) {
         *path = folder.join(&*path);
     }
     Ok(config)
@@ -127,6 +133,18 @@ mod tests {
             (
                 "per-source = { rate = '17/s', algorithm = 'sliding-log' }",
                 "a.toml:3: sliding-log can count at most 16",
+            ),
+            (
+                "per-source = { rate = '5/s', scope = 'fleet' }",
+                "a.toml:3: fleet scope needs a [fleet] table",
+            ),
+            (
+                "per-source = { rate = '500/s', burst = 9, scope = 'fleet' }",
+                "a.toml:3: with fleet scope, the burst must",
+            ),
+            (
+                "per-source = { rate = '5/s', algorithm = 'fixed-window', scope = 'fleet' }",
+                "a.toml:3: fixed-window has no fleet scope",
             ),
             ("ports = []", "a.toml:3: an empty `ports`"),
             ("ports = [70000]", "a.toml:3: `70000` is not a port"),

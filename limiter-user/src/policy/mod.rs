@@ -5,6 +5,7 @@ pub mod config;
 pub mod entry;
 pub mod feed;
 pub mod file;
+pub mod fleet;
 pub mod matcher;
 pub mod name;
 pub mod network;

@@ -75,7 +75,7 @@ pub struct Override {
     pub origin: Origin,
 }
 
-/// Each mode and budget has at most a lasting override and, on top of it, a timed one.
+/// From each origin, a mode or budget has at most a lasting override and, on top of it, a timed one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Overrides(Vec<Override>);
 
@@ -93,6 +93,7 @@ impl Overrides {
     pub fn set(&mut self, mut new: Override) {
         let replaced = |old: &mut Override| {
             (old.setting.rule(), old.setting.budget()) == (new.setting.rule(), new.setting.budget())
+                && old.origin == new.origin
                 && (old.expires.is_some() || new.expires.is_none())
         };
         let replaced: Vec<_> = self.0.extract_if(.., replaced).collect();
@@ -103,7 +104,13 @@ impl Overrides {
                 *limit = limit.over(*earlier);
             }
         }
+        self.insert(new);
+    }
+
+    /// Adds to the stack without replacing anything.
+    pub fn insert(&mut self, new: Override) {
         self.0.push(new);
+        self.0.sort_by_key(|item| (item.origin, item.expires.is_some()));
     }
 
     pub fn of<'a>(&'a self, rule: Option<&'a Name>) -> impl Iterator<Item = &'a Override> {

@@ -97,7 +97,13 @@ pub fn validate(config: &Config) -> Result<(), Fault> {
         |rule| &rule.name,
         |rule| {
             feeds_exist("from", rule.from.as_deref().unwrap_or_default(), config)?;
-            validate_rule(rule)
+            validate_rule(rule)?;
+            require(
+                config.fleet.is_some()
+                    || !rule.per_source.is_some_and(|budget| budget.is_fleet_wide()),
+                "per-source",
+                "fleet scope needs a [fleet] table",
+            )
         },
     )
 }

@@ -2,6 +2,7 @@
 
 mod entries;
 mod feeds;
+mod fleet;
 
 use crate::{clock::Timestamp, host::lock};
 use anyhow::{Context, Result, anyhow, ensure};

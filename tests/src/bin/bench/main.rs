@@ -5,6 +5,7 @@ mod daemon;
 mod lists;
 mod packet_cost;
 mod peers;
+mod redis;
 mod series;
 mod shortage;
 
@@ -15,6 +16,7 @@ fn main() {
         ("shortage", shortage::run),
         ("lists", lists::run),
         ("daemon", daemon::run),
+        ("redis", redis::run),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
     let names = tables.map(|(name, _)| name);
