@@ -48,11 +48,18 @@ pub struct Host {
     process: Option<Process>,
     pub wire: Wire,
     pub files: Sandbox,
+    /// For the daemon.
+    pub environment: Vec<(&'static str, String)>,
 }
 
 impl Default for Host {
     fn default() -> Self {
-        Self { process: None, files: Sandbox::default(), wire: Wire::default() }
+        Self {
+            process: None,
+            files: Sandbox::default(),
+            wire: Wire::default(),
+            environment: Vec::new(),
+        }
     }
 }
 
@@ -91,8 +98,13 @@ impl Host {
 
     pub fn spawn(&mut self, flags: &str) {
         let log = File::options().create(true).append(true).open(self.files.path("log")).unwrap();
-        self.process =
-            Some(Process(self.command(&self.run_words(flags)).stderr(log).spawn().unwrap()));
+        self.process = Some(Process(
+            self.command(&self.run_words(flags))
+                .envs(self.environment.clone())
+                .stderr(log)
+                .spawn()
+                .unwrap(),
+        ));
     }
 
     pub fn start(&mut self, flags: &str) {

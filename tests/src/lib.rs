@@ -5,6 +5,7 @@
 
 pub mod baselines;
 pub mod campaign;
+pub mod chaos;
 pub mod daemon;
 pub mod fleet;
 pub mod frame;

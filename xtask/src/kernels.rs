@@ -40,10 +40,8 @@ pub fn test(sh: &Shell, series: &[String]) -> Result<()> {
 }
 
 fn build_tests(sh: &Shell) -> Result<PathBuf> {
-    cmd!(sh, "cargo build --locked --workspace --exclude xtask").run()?;
-    let messages =
-        cmd!(sh, "cargo test --locked --workspace --exclude xtask --no-run --message-format json")
-            .read()?;
+    cmd!(sh, "cargo build --locked").run()?;
+    let messages = cmd!(sh, "cargo test --locked --no-run --message-format json").read()?;
     let mut paths =
         messages.split(r#""executable":""#).skip(1).filter_map(|rest| rest.split('"').next());
     Ok(paths.find(|path| path.contains("/behaviour-")).context("the tests were not built")?.into())

@@ -2,6 +2,7 @@
 
 mod bpf;
 mod kernels;
+mod package;
 mod setup;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,7 +18,9 @@ const USAGE: &str = "usage: cargo xtask TASK
   test [FILTER]          run every test
   test-kernels [SERIES]  run the kernel tests on Debian's 6.1 and 6.12, under QEMU
   lint                   check formatting, and run clippy on all crates
-  bench [TABLE]          measure cost against other limiters";
+  bench [TABLE]          measure cost against other limiters
+  soak                   kill the daemon 200 times under flood, then watch it for ten minutes
+  package                build a .deb and a tarball under target/dist";
 
 fn main() -> Result<()> {
     let sh = &Shell::new()?;
@@ -31,6 +34,8 @@ fn main() -> Result<()> {
         "test-kernels" => kernels::test,
         "lint" => lint,
         "bench" => bench,
+        "soak" => soak,
+        "package" => package::build,
         _ => bail!(USAGE),
     };
     setup::bpf_toolchain(sh)?;
@@ -50,7 +55,7 @@ fn cargo_as_root<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
 
 fn demo(sh: &Shell, _: &[String]) -> Result<()> {
     setup::programs(sh, &[setup::IP])?;
-    cmd!(sh, "cargo build --locked --workspace --exclude xtask").run()?;
+    cmd!(sh, "cargo build --locked").run()?;
     Ok(cargo_as_root(sh, "run")?.args(["--quiet", "--bin", "demo"]).run()?)
 }
 
@@ -61,16 +66,15 @@ fn baselines(sh: &Shell) -> Result<PathBuf> {
 fn test(sh: &Shell, args: &[String]) -> Result<()> {
     setup::programs(sh, setup::FOR_TESTS)?;
     baselines(sh)?;
-    cmd!(sh, "cargo build --locked --workspace --exclude xtask").run()?;
-    let test =
-        cargo_as_root(sh, "test")?.args(["--workspace", "--exclude", "xtask", "--no-fail-fast"]);
+    cmd!(sh, "cargo build --locked").run()?;
+    let test = cargo_as_root(sh, "test")?.arg("--no-fail-fast");
     // Tests that send real traffic need the CPUs to themselves.
     Ok(test.args(["--", "--test-threads=1"]).args(args).run()?)
 }
 
 fn lint(sh: &Shell, _: &[String]) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets --features limiter-fuzz/targets -- -D warnings").run()?;
     let mut clippy = bpf::cargo("clippy", &sh.current_dir(), &target_dir(sh).join("ebpf"));
     ensure!(
         clippy.args(["--", "-D", "warnings"]).status()?.success(),
@@ -82,9 +86,18 @@ fn lint(sh: &Shell, _: &[String]) -> Result<()> {
 fn bench(sh: &Shell, args: &[String]) -> Result<()> {
     setup::programs(sh, setup::FOR_BENCHMARK)?;
     baselines(sh)?;
-    cmd!(sh, "cargo build --locked --release --workspace --exclude xtask").run()?;
+    run_optimised(sh, "bench", args)
+}
+
+fn soak(sh: &Shell, args: &[String]) -> Result<()> {
+    setup::programs(sh, &[setup::IP])?;
+    run_optimised(sh, "soak", args)
+}
+
+fn run_optimised(sh: &Shell, program: &str, args: &[String]) -> Result<()> {
+    cmd!(sh, "cargo build --locked --release").run()?;
     Ok(cargo_as_root(sh, "run")?
-        .args(["--quiet", "--release", "--bin", "bench", "--"])
+        .args(["--quiet", "--release", "--bin", program, "--"])
         .args(args)
         .run()?)
 }

@@ -18,6 +18,8 @@ pub const FOR_TESTS: &[Program] = &[
     ("tshark", "tshark"),
     ("redis-server", "redis-server"),
     ("openssl", "openssl"),
+    ("faketime", "faketime"),
+    ("bpftool", "bpftool"),
 ];
 pub const FOR_BENCHMARK: &[Program] =
     &[IP, ("nft", "nftables"), ("redis-server", "redis-server"), ("iptables-legacy", "iptables")];

@@ -3,6 +3,7 @@
 mod bans;
 mod capture;
 mod config;
+mod doctor;
 mod feeds;
 mod inspect;
 mod lists;
@@ -32,7 +33,7 @@ use std::{
 /// A flood limiter: holds every source to its rate at the NIC, with XDP
 #[derive(Parser)]
 #[command(name = "limiter", version)]
-struct Cli {
+pub struct Cli {
     /// The control socket [default: /run/limiter/limiter.sock]
     #[arg(long, global = true, env = "LIMITER_SOCKET", value_name = "PATH")]
     socket: Option<PathBuf>,
@@ -84,6 +85,8 @@ enum Command {
     /// Show or lift bans
     #[command(subcommand)]
     Ban(bans::Command),
+    /// Check the kernel, the privileges and the NICs; changes nothing
+    Doctor(doctor::Doctor),
     /// Remove the filter and its pins, when no daemon is running
     Detach(service::Detach),
 }
@@ -127,6 +130,7 @@ fn run(Cli { socket, json, command }: Cli) -> Result<()> {
         Command::Inspect(command) => command.run(&client()?, out),
         Command::Capture(command) => command.run(&client()?, out),
         Command::Simulate(command) => command.run(out),
+        Command::Doctor(command) => command.run(out),
         Command::Confirm => config::confirm(&client()?, out),
         Command::Feed(command) => command.run(&client()?, out),
         Command::Ban(command) => command.run(&client()?, out),

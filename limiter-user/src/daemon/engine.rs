@@ -9,13 +9,20 @@ use super::{
     reload::{self, Trial},
     settings::{Flags, Settings},
     view::{Rates, View},
+    wall_clock::Inherited,
 };
 use crate::{
     clock::Clock,
     compile::{Desired, Sizes, compile, seat_of},
     datapath::{Datapath, Pins, TimeSource},
     fleet::budgets::Shared,
-    policy::{config::Config, name::Name, overrides::Overrides},
+    host::interface,
+    policy::{
+        config::Config,
+        name::Name,
+        overrides::{Override, Overrides},
+        rule::Rule,
+    },
     store::Store,
     traffic::{attacks::Attacks, capture::Capture, samples::Samples},
 };
@@ -24,6 +31,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use tracing::info;
 
 const OVERRIDES: &str = "overrides";
+
+const NOT_STORED: &str = "cannot store the change, so it was not made";
+
+fn not_stored(error: anyhow::Error) -> anyhow::Error {
+    if error.is::<rusqlite::Error>() { error.context(NOT_STORED) } else { error }
+}
 
 /// The folders that only one daemon may use.
 pub(super) struct Claim {
@@ -55,6 +68,7 @@ pub struct Engine {
     pub(super) interfaces: Interfaces,
     pub(super) stopped: bool,
     pub(super) bans: Bans,
+    pub(super) inherited: Inherited,
     pub(super) fleet: Fleet,
     pub(super) trial: Option<Trial>,
     pub(super) attempts: BTreeMap<Name, Attempts>,
@@ -71,7 +85,7 @@ impl Engine {
         let Claim { store, pins } = claim;
         let settings = Arc::new(reload::confirmed(settings, &flags, &store)?);
         let config = &settings.config;
-        super::interfaces::require_one(&config.interfaces)?;
+        interface::require_one(&config.interfaces)?;
         let overrides: Overrides = store.document(OVERRIDES)?;
         let interfaces = Interfaces::default();
         interfaces.check(config, &pins)?;
@@ -80,6 +94,10 @@ impl Engine {
             Datapath::open(pins, Sizes::for_sources(config.max_sources), TimeSource::Kernel)?;
 
         let mut engine = Self {
+            inherited: Inherited {
+                entries_below: store.next_entry_id()?,
+                overrides: overrides.clone(),
+            },
             flags,
             wanted: Wanted { settings, overrides, feeds: Copies::default() },
             store,
@@ -110,7 +128,11 @@ impl Engine {
 
     fn begin_filtering(&mut self) -> Result<()> {
         self.restore_bans()?;
-        let warnings = self.apply(self.wanted.settings.clone(), |_| Ok(()))?;
+        let warnings = self.apply(self.wanted.settings.clone(), |_| Ok(())).or_else(|error| {
+            // A full disk is no reason not to filter with what is stored.
+            self.change(|store, wanted| wanted.feeds.follow(&wanted.settings.config, store, true))?;
+            anyhow::Ok(vec![format!("the feeds keep their last good copies: {error:#}")])
+        })?;
         super::log_warnings(&warnings);
         self.join_fleet()?;
         self.attach()
@@ -127,9 +149,9 @@ impl Engine {
     ) -> Result<T> {
         let mut wanted = self.wanted.clone();
         let transaction = self.store.begin()?;
-        let result = edit(&self.store, &mut wanted)?;
+        let result = edit(&self.store, &mut wanted).map_err(not_stored)?;
         if wanted.overrides != self.wanted.overrides {
-            self.store.put_document(OVERRIDES, &wanted.overrides)?;
+            self.store.put_document(OVERRIDES, &wanted.overrides).map_err(not_stored)?;
         }
         let (lists, bulk) = self.lists.next(&self.store, &wanted, self.clock)?;
         let desired = Desired {
@@ -141,7 +163,7 @@ impl Engine {
         };
         let policy = compile(&desired, self.datapath.policy())?;
         let staged = self.datapath.stage(policy, bulk)?;
-        transaction.commit().context("cannot store the change, so it was not made")?;
+        transaction.commit().context(NOT_STORED)?;
         (self.wanted, self.lists) = (wanted, lists);
         staged.commit()?;
         Ok(result)
@@ -167,6 +189,7 @@ impl Engine {
 
         // One failing must not hold up the others.
         [
+            self.follow_wall_clock(),
             self.end_overdue_trial(),
             self.follow_traffic(),
             self.follow_own_networks(),
@@ -180,8 +203,7 @@ impl Engine {
     /// The kernel has already let them lapse; this only tidies up.
     fn forget_expired(&mut self) -> Result<()> {
         let now = self.clock.now();
-        let is_over =
-            |item: &crate::policy::overrides::Override| item.expires.is_some_and(|end| end <= now);
+        let is_over = |item: &Override| item.expires.is_some_and(|end| end <= now);
         if self.wanted.overrides.iter().any(is_over) || self.store.has_expired_entries(now)? {
             self.change(|store, wanted| {
                 wanted.overrides.remove(is_over);
@@ -210,7 +232,7 @@ impl Engine {
     }
 
     pub(super) fn view(&self) -> View {
-        let seat = |rule: &crate::policy::rule::Rule| seat_of(self.datapath.policy(), &rule.name);
+        let seat = |rule: &Rule| seat_of(self.datapath.policy(), &rule.name);
         View {
             settings: self.wanted.settings.clone(),
             overrides: self.wanted.overrides.clone(),

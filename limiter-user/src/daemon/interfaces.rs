@@ -5,7 +5,7 @@ use crate::{
     host::interface::Interface,
     policy::{config::Config, name::InterfaceName},
 };
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use std::{collections::BTreeMap, sync::Arc};
 use tracing::{info, warn};
 
@@ -25,19 +25,6 @@ pub struct Interfaces {
     /// Interfaces as they were when attaching failed. Each try may reset the port, so the next
     /// one waits for a change.
     refused: Vec<Interface>,
-}
-
-/// A name that matches nothing, with none that does, is more likely a slip than a late device.
-pub fn require_one(names: &[InterfaceName]) -> Result<()> {
-    let present = Interface::all()?;
-    let list = |names: Vec<&str>| names.join(", ");
-    ensure!(
-        present.iter().any(|interface| names.contains(&interface.name)),
-        "there is no interface named {}\n  this host has: {}",
-        list(names.iter().map(|name| &**name).collect()),
-        list(present.iter().map(|interface| &*interface.name).collect())
-    );
-    Ok(())
 }
 
 impl Interfaces {

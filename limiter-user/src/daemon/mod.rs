@@ -15,6 +15,7 @@ mod metrics;
 mod reload;
 mod settings;
 mod view;
+mod wall_clock;
 mod watching;
 
 pub use engine::Engine;
@@ -29,6 +30,7 @@ use crate::{
 };
 use anyhow::Result;
 use nix::sys::stat::{Mode, umask};
+use sd_notify::NotifyState;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info, warn};
@@ -50,6 +52,7 @@ async fn serve(flags: Flags) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
 
     let settings = flags.load()?;
+    system::check_kernel()?;
     system::check_privileges()?;
     let config = settings.config.clone();
 
@@ -67,6 +70,7 @@ async fn serve(flags: Flags) -> Result<()> {
     tokio::spawn(tick(engine.clone()));
     let api = control.serve(server::control(engine.clone()));
     tokio::pin!(api);
+    sd_notify::notify(&[NotifyState::Ready]).ok();
 
     let keep_filter = loop {
         tokio::select! {
@@ -87,6 +91,8 @@ async fn tick(engine: Handle) {
         engine.refresh_due_feeds().await.ok();
         tokio::time::sleep(Duration::from_secs(1)).await;
         let failure = engine.call(Engine::tick).await.err().map(|error| format!("{error:#}"));
+        // Only after the engine has answered, so that systemd notices if it hangs.
+        sd_notify::notify(&[NotifyState::Watchdog]).ok();
         if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
             error!(cause, "housekeeping failed");
         }

@@ -1,8 +1,9 @@
 //! `reload`, and its trials: a file that is not confirmed in time is undone, and stays undone.
 
-use super::{Engine, Flags, interfaces, settings::Settings};
+use super::{Engine, Flags, settings::Settings};
 use crate::{
     api::types::{Done, Reload},
+    host::interface,
     policy::entry::List,
     store::Store,
 };
@@ -70,7 +71,7 @@ impl Engine {
             fixed.join(", ")
         );
         if settings.config.interfaces != self.config().interfaces {
-            interfaces::require_one(&settings.config.interfaces)?;
+            interface::require_one(&settings.config.interfaces)?;
             self.interfaces.check(&settings.config, self.datapath.pins())?;
         }
         let good = self.trial.as_ref().map_or(&self.wanted.settings, |trial| &trial.good).clone();

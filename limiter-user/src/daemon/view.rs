@@ -10,6 +10,7 @@ use crate::{
         config::Config,
         name::{InterfaceName, Name},
         overrides::{Override, Overrides},
+        rule::Rule,
     },
 };
 use anyhow::Result;
@@ -91,7 +92,7 @@ impl View {
     }
 
     pub fn limits(&self) -> Vec<Limit> {
-        let limits_of = |rule: crate::policy::rule::Rule| {
+        let limits_of = |rule: Rule| {
             let limit = |(budget, limit)| {
                 let is_over_it = |item: &&Override| {
                     item.setting.rule() == Some(&rule.name) && item.setting.budget() == Some(budget)
@@ -120,7 +121,7 @@ impl View {
             xdp_mode: view.filter.as_ref().ok().map(|attached| attached.mode),
             problem: view.filter.clone().err(),
         };
-        let rule = |rule: crate::policy::rule::Rule| RuleStatus {
+        let rule = |rule: Rule| RuleStatus {
             traffic: traffic_of(Some(rule.name.clone())),
             mode: rule.mode,
             per_source: rule.per_source,

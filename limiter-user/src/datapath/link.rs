@@ -1,9 +1,9 @@
 //! Attaches the program to an interface through a pinned link.
 
-use super::{Pins, Program};
+use super::{PROGRAM, Pins, Program};
 use crate::{
     host::{driver, interface::Interface},
-    policy::config::XdpMode,
+    policy::{config::XdpMode, name::InterfaceName},
 };
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::programs::{
@@ -54,7 +54,7 @@ impl Pins {
     }
 
     /// Removes the link of an interface that is gone or renamed.
-    pub fn detach(&self, interface: &crate::policy::name::InterfaceName) -> Result<()> {
+    pub fn detach(&self, interface: &InterfaceName) -> Result<()> {
         let path = self.link(interface);
         if path.exists() { remove(&path) } else { Ok(()) }
     }
@@ -92,7 +92,10 @@ impl Pins {
                     "cannot attach to {name} in native mode: {reason}\n  or: --xdp-mode generic (slower)"
                 );
             }
-            tracing::warn!("{name} is filtered in generic mode, which is slower: {reason}");
+            tracing::warn!(
+                "{name} is filtered in generic mode, which is slower: {}",
+                reason.replace("\n  ", "; ").replace('\n', "; ")
+            );
         }
         attach(XdpMode::Generic, programs::XdpMode::Skb)
             .with_context(|| format!("cannot attach to {name}"))
@@ -100,9 +103,16 @@ impl Pins {
 }
 
 /// Reading another program's name takes `CAP_SYS_ADMIN`; the id is always known.
-pub fn describe(id: u32) -> String {
-    let program = loaded_programs().flatten().find(|program| program.id() == id);
-    match program.as_ref().and_then(|program| program.name_as_str()) {
+fn name_of(id: u32) -> Option<String> {
+    Some(loaded_programs().flatten().find(|program| program.id() == id)?.name_as_str()?.to_owned())
+}
+
+pub fn describe_foreign_program(id: u32) -> Option<String> {
+    (name_of(id).as_deref() != Some(PROGRAM)).then(|| describe(id))
+}
+
+fn describe(id: u32) -> String {
+    match name_of(id) {
         Some(name) => format!("the XDP program `{name}` (id {id})"),
         None => format!("the XDP program with id {id} (see: bpftool prog show id {id})"),
     }

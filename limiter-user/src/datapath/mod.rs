@@ -10,7 +10,7 @@ mod ring;
 
 pub use bans::BanMap;
 pub use counters::CounterMap;
-pub use link::Attached;
+pub use link::{Attached, describe_foreign_program};
 pub use maps::{Maps, Usage};
 pub use pins::Pins;
 pub use ring::Ring;
@@ -36,6 +36,7 @@ use mapped::Mapped;
 use maps::{BPF_F_INNER_MAP, BPF_F_MMAPABLE};
 use std::{path::Path, sync::Arc};
 
+const PROGRAM: &str = "limiter";
 const OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/filter"));
 
 /// For all CPUs together. It makes for 10,000 to 20,000 samples a second in a flood.
@@ -68,11 +69,11 @@ pub struct Program {
 
 impl Program {
     pub fn xdp(&self) -> Result<&Xdp> {
-        Ok(self.ebpf.program("limiter").context("the program is missing")?.try_into()?)
+        Ok(self.ebpf.program(PROGRAM).context("the program is missing")?.try_into()?)
     }
 
     fn xdp_mut(&mut self) -> Result<&mut Xdp> {
-        Ok(self.ebpf.program_mut("limiter").context("the program is missing")?.try_into()?)
+        Ok(self.ebpf.program_mut(PROGRAM).context("the program is missing")?.try_into()?)
     }
 }
 

@@ -1,14 +1,229 @@
-//! Why a driver refuses native XDP.
+//! What drivers need for native XDP. `doctor` and attach errors both draw on it.
 
-use super::interface::Interface;
+use super::{
+    ethtool::{self, Queues},
+    interface::Interface,
+    system::{self, KernelVersion},
+};
+use serde::Serialize;
+use std::fmt;
 
-pub fn why_not_native(interface: &Interface, error: &anyhow::Error) -> String {
-    let code =
-        error.chain().find_map(|cause| cause.downcast_ref::<std::io::Error>()?.raw_os_error());
-    match code {
-        Some(libc::EOPNOTSUPP) => {
-            "its driver has no XDP support, or none with these settings".to_owned()
+#[derive(Serialize)]
+pub struct Obstacle {
+    pub problem: String,
+    pub fix: String,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}\n  try: {}", self.problem, self.fix)
+    }
+}
+
+/// The largest MTU with one 4 KiB page a frame, and the kernel from which frames may span pages.
+const MTU_LIMITS: [(&str, u32, Option<KernelVersion>); 7] = [
+    ("ena", 3498, None),
+    ("gve", 2032, None),
+    ("ixgbe", 3050, None),
+    ("i40e", 3046, Some((6, 4))),
+    ("ice", 3046, Some((6, 3))),
+    ("mlx5_core", 3498, Some((6, 4))),
+    ("virtio_net", 3506, Some((6, 3))),
+];
+const OTHER_NATIVE_DRIVERS: [&str; 16] = [
+    "bnxt_en",
+    "bonding",
+    "hv_netvsc",
+    "idpf",
+    "igb",
+    "igc",
+    "ixgbevf",
+    "mana",
+    "mlx4_en",
+    "nfp",
+    "qede",
+    "sfc",
+    "tun",
+    "veth",
+    "vif",
+    "vmxnet3",
+];
+
+#[derive(Default)]
+pub struct Nic {
+    pub name: String,
+    pub driver: String,
+    mtu: u32,
+    queues: Queues,
+    is_layer_3: bool,
+    offloads: Vec<String>,
+    virtual_functions: u32,
+    /// One character for each feature bit.
+    virtio_features: String,
+    bond_mode: String,
+    has_program: bool,
+    bond_members: Vec<Nic>,
+}
+
+impl Nic {
+    pub fn of(interface: &Interface, all: &[Interface]) -> Self {
+        let name = &interface.name;
+        let first_word = |file| {
+            let text = std::fs::read_to_string(format!("/sys/class/net/{name}/{file}"))
+                .unwrap_or_default();
+            text.split_whitespace().next().unwrap_or_default().to_owned()
+        };
+        let driver = ethtool::driver(name).unwrap_or("unknown".to_owned());
+        let members = all
+            .iter()
+            .filter(|other| driver == "bonding" && other.controller == Some(interface.index));
+        Self {
+            name: name.to_string(),
+            mtu: interface.mtu,
+            is_layer_3: !interface.has_ethernet,
+            queues: ethtool::queues(name).unwrap_or_default(),
+            offloads: ethtool::offloads(name).unwrap_or_default(),
+            virtual_functions: first_word("device/sriov_numvfs").parse().unwrap_or(0),
+            virtio_features: first_word("device/features"),
+            bond_mode: first_word("bonding/mode"),
+            has_program: interface.xdp.is_some(),
+            bond_members: members.map(|member| Self::of(member, &[])).collect(),
+            driver,
         }
-        _ => format!("its driver refused, at an MTU of {}: {error:#}", interface.mtu),
+    }
+
+    pub fn obstacles(&self, kernel: KernelVersion) -> Vec<Obstacle> {
+        let Self { name, driver, mtu, queues, .. } = self;
+        let mut found = Vec::new();
+        let mut unless = |is_fine: bool, problem, fix| {
+            found.extend((!is_fine).then_some(Obstacle { problem, fix }))
+        };
+        let is = |drivers: &[&str]| drivers.contains(&driver.as_str());
+
+        let limit = MTU_LIMITS.iter().find(|(known, ..)| known == driver);
+        unless(
+            limit.is_some() || is(&OTHER_NATIVE_DRIVERS),
+            format!("the driver of {name}, {driver}, is not known to have native XDP"),
+            "filter the physical interface beneath it, if there is one".to_owned(),
+        );
+        unless(
+            !self.is_layer_3,
+            format!("{name} has no Ethernet header, so only generic XDP works"),
+            "--xdp-mode generic".to_owned(),
+        );
+        if let Some(&(_, most, spans_pages_from)) = limit {
+            let fits = *mtu <= most || spans_pages_from.is_some_and(|first| kernel >= first);
+            unless(
+                fits,
+                format!("{driver} allows an MTU of at most {most}, and {name} has {mtu}"),
+                format!("ip link set {name} mtu {most}"),
+            );
+        }
+        let half = (queues.most / 2).max(1);
+        let channels = if queues.are_combined {
+            format!("combined {half}")
+        } else {
+            format!("rx {half} tx {half}")
+        };
+        unless(
+            !is(&["ena", "gve"]) || 2 * queues.used <= queues.most,
+            format!(
+                "{driver} needs half of its queues for XDP, and {name} uses {} of {}",
+                queues.used, queues.most
+            ),
+            format!("ethtool -L {name} {channels}"),
+        );
+        for offload in ["rx-lro", "rx-gro-hw"] {
+            let is_on = self.offloads.iter().any(|on| on == offload);
+            unless(
+                !is(&["gve", "mlx5_core"]) || !is_on,
+                format!("{driver} cannot have XDP while {offload} is on"),
+                format!("ethtool -K {name} {offload} off"),
+            );
+        }
+        unless(
+            !is(&["ixgbe"]) || self.virtual_functions == 0,
+            "ixgbe cannot have XDP with SR-IOV".to_owned(),
+            format!("echo 0 > /sys/class/net/{name}/device/sriov_numvfs"),
+        );
+        // Bit 2 lets the guest turn off the receive offloads in the other bits.
+        let has = |bit: usize| self.virtio_features.as_bytes().get(bit) == Some(&b'1');
+        unless(!is(&["virtio_net"]) || has(2) || ![1, 7, 8, 9, 10].into_iter().any(has), format!("the hypervisor fixes receive offloads on for {name}"), "in the VM's settings: guest_csum=off,guest_tso4=off,guest_tso6=off,guest_ecn=off,guest_ufo=off".to_owned());
+        unless(
+            !["broadcast", "balance-tlb", "balance-alb"].contains(&&*self.bond_mode),
+            format!("a bond in {} mode has no native XDP", self.bond_mode),
+            "name the bond's members in `interfaces`".to_owned(),
+        );
+        for member in &self.bond_members {
+            unless(
+                !member.has_program,
+                format!("{}, a member of {name}, has an XDP program of its own", member.name),
+                format!("ip link set {} xdp off", member.name),
+            );
+        }
+        found.extend(self.bond_members.iter().flat_map(|member| member.obstacles(kernel)));
+        found
+    }
+}
+
+/// Linux tells a link's creator only an error number, so the reason is worked out here.
+pub fn why_not_native(interface: &Interface, error: &anyhow::Error) -> String {
+    let nic = Nic::of(interface, &Interface::all().unwrap_or_default());
+    let obstacles =
+        nic.obstacles(system::kernel_version()).into_iter().map(|obstacle| obstacle.to_string());
+    obstacles
+        .reduce(|all, next| format!("{all}\n{next}"))
+        .unwrap_or_else(|| format!("{} refused it: {}", nic.driver, error.root_cause()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn nic(driver: &str, mtu: u32) -> Nic {
+        Nic { name: "eth0".into(), driver: driver.into(), mtu, ..Nic::default() }
+    }
+
+    fn fixes(nic: Nic, kernel: KernelVersion) -> Vec<String> {
+        nic.obstacles(kernel).into_iter().map(|obstacle| obstacle.fix).collect()
+    }
+
+    #[test]
+    fn each_obstacle_comes_with_its_command() {
+        let queues = Queues { used: 8, most: 8, are_combined: true };
+        assert_eq!(
+            fixes(Nic { queues, ..nic("ena", 9001) }, (6, 12)),
+            ["ip link set eth0 mtu 3498", "ethtool -L eth0 combined 4"]
+        );
+        let gve = Nic {
+            queues: Queues { are_combined: false, ..queues },
+            offloads: vec!["rx-lro".into()],
+            ..nic("gve", 1460)
+        };
+        assert_eq!(
+            fixes(gve, (6, 12)),
+            ["ethtool -L eth0 rx 4 tx 4", "ethtool -K eth0 rx-lro off"]
+        );
+        assert_eq!(
+            (fixes(nic("ice", 9000), (6, 1)).len(), fixes(nic("ice", 9000), (6, 12)).len()),
+            (1, 0)
+        );
+        let virtio = |bits: &str| {
+            fixes(Nic { virtio_features: bits.into(), ..nic("virtio_net", 1500) }, (6, 1)).len()
+        };
+        assert_eq!([virtio("110"), virtio("111"), virtio("100")], [1, 0, 0]);
+        let member = Nic { has_program: true, virtual_functions: 2, ..nic("ixgbe", 1500) };
+        assert_eq!(
+            fixes(
+                Nic {
+                    bond_members: vec![member],
+                    bond_mode: "balance-alb".into(),
+                    ..nic("bonding", 1500)
+                },
+                (6, 1)
+            )
+            .len(),
+            3
+        );
     }
 }

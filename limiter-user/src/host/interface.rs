@@ -5,7 +5,7 @@ use crate::{
     datapath::Attached,
     policy::{config::XdpMode, name::InterfaceName},
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use netlink_packet_route::{
     RouteNetlinkMessage,
     link::{LinkAttribute, LinkLayerType, LinkMessage, LinkXdp},
@@ -17,6 +17,8 @@ pub struct Interface {
     pub index: u32,
     pub mtu: u32,
     pub has_ethernet: bool,
+    /// The index of the bond or bridge that it belongs to.
+    pub controller: Option<u32>,
     pub xdp: Option<Attached>,
 }
 
@@ -34,10 +36,11 @@ impl Interface {
     }
 
     fn from_message(link: LinkMessage) -> Option<Self> {
-        let (mut name, mut mtu, mut xdp) = (None, 0, None);
+        let (mut name, mut mtu, mut controller, mut xdp) = (None, 0, None, None);
         for attribute in link.attributes {
             match attribute {
                 LinkAttribute::IfName(text) => name = text.parse().ok(),
+                LinkAttribute::Controller(index) => controller = Some(index),
                 LinkAttribute::Mtu(bytes) => mtu = bytes,
                 LinkAttribute::Xdp(facts) => xdp = facts.iter().find_map(attached),
                 _ => {}
@@ -45,7 +48,7 @@ impl Interface {
         }
         let has_ethernet =
             matches!(link.header.link_layer_type, LinkLayerType::Ether | LinkLayerType::Loopback);
-        Some(Self { name: name?, index: link.header.index, mtu, has_ethernet, xdp })
+        Some(Self { name: name?, index: link.header.index, mtu, has_ethernet, controller, xdp })
     }
 }
 
@@ -67,5 +70,18 @@ pub fn watch(changed: impl Fn() + Send + 'static) -> Result<()> {
             changed();
         }
     });
+    Ok(())
+}
+
+/// A name that matches nothing, with none that does, is more likely a slip than a late device.
+pub fn require_one(names: &[InterfaceName]) -> Result<()> {
+    let present = Interface::all()?;
+    let list = |names: Vec<&str>| names.join(", ");
+    ensure!(
+        present.iter().any(|interface| names.contains(&interface.name)),
+        "there is no interface named {}\n  this host has: {}",
+        list(names.iter().map(|name| &**name).collect()),
+        list(present.iter().map(|interface| &*interface.name).collect())
+    );
     Ok(())
 }

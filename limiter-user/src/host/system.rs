@@ -3,6 +3,28 @@
 use anyhow::{Context, Result, ensure};
 use std::fs;
 
+pub type KernelVersion = (u32, u32);
+
+const OLDEST_KERNEL: KernelVersion = (6, 1);
+
+pub fn kernel_version() -> KernelVersion {
+    let release = nix::sys::utsname::uname()
+        .map(|names| names.release().to_string_lossy().into_owned())
+        .unwrap_or_default();
+    let mut numbers =
+        release.split(|c: char| !c.is_ascii_digit()).map(|digits| digits.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
+pub fn check_kernel() -> Result<()> {
+    let (major, minor) = kernel_version();
+    ensure!(
+        (major, minor) >= OLDEST_KERNEL,
+        "limiter needs Linux 6.1 or later, and this is {major}.{minor}\n  try: a newer kernel from your distribution, such as linux-image-amd64 on Debian 12"
+    );
+    Ok(())
+}
+
 pub fn check_privileges() -> Result<()> {
     const SYS_ADMIN: u32 = 21;
     let status =

@@ -84,6 +84,10 @@ impl Overrides {
         self.0.iter()
     }
 
+    pub fn iter_mut(&mut self) -> std::slice::IterMut<'_, Override> {
+        self.0.iter_mut()
+    }
+
     /// Says whether any was removed.
     pub fn remove(&mut self, unwanted: impl Fn(&Override) -> bool) -> bool {
         self.0.extract_if(.., |old| unwanted(old)).count() > 0

@@ -69,6 +69,13 @@ impl Store {
         Ok(removed)
     }
 
+    /// Moves the expiries of this host's own entries, from the id `first` on.
+    pub fn shift_expiries(&self, first: EntryId, milliseconds: i64) -> Result<()> {
+        self.db.execute("UPDATE entries SET expires = expires + ? WHERE id >= ? AND origin = ? AND expires IS NOT NULL", (milliseconds, first, Text(Origin::Command)))?;
+        self.oldest_changed.set(Some(0));
+        Ok(())
+    }
+
     pub fn take_oldest_changed(&self) -> Option<EntryId> {
         self.oldest_changed.take()
     }

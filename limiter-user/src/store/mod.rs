@@ -87,6 +87,13 @@ impl Store {
         if version == steps.len() {
             return Ok(());
         }
+        if version > 0 {
+            // For going back to the older limiter.
+            let copy = self.path.with_extension(format!("db.format-{version}"));
+            std::fs::copy(&self.path, &copy)
+                .and_then(|_| File::open(&copy)?.sync_all())
+                .with_context(|| format!("cannot copy it to {}", copy.display()))?;
+        }
         let transaction = self.begin()?;
         steps[version..].iter().try_for_each(|step| self.db.execute_batch(step))?;
         self.db.pragma_update(None, "application_id", APPLICATION_ID)?;
@@ -144,5 +151,28 @@ impl ToSql for Timestamp {
 impl FromSql for Timestamp {
     fn column_result(value: ValueRef) -> FromSqlResult<Self> {
         value.as_i64().map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_migration_leaves_a_copy_and_happens_whole_or_not_at_all() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, version) = (Store::open(folder.path()).unwrap(), MIGRATIONS.len());
+        store.put_document("kept", &7).unwrap();
+        let before = std::fs::read(&store.path).unwrap();
+        store
+            .migrate(version, &[MIGRATIONS, &["DROP TABLE documents; nonsense"]].concat())
+            .unwrap_err();
+        assert_eq!(store.document::<u8>("kept").unwrap(), 7);
+        store.migrate(version, &[MIGRATIONS, &["CREATE TABLE more (x)"]].concat()).unwrap();
+        assert_eq!(store.pragma::<usize>("user_version").unwrap(), version + 1);
+        assert!(
+            std::fs::read(folder.path().join(format!("limiter.db.format-{version}"))).unwrap()
+                == before
+        );
     }
 }

@@ -1,0 +1,54 @@
+use limiter_tests::{
+    assert_has,
+    baselines::Baselines,
+    built,
+    daemon::{Host, Output},
+};
+
+#[test]
+fn a_fit_host_passes_before_and_after_the_daemon_starts() {
+    let mut host = Host::default();
+    let check = |host: &Host| {
+        let before = host.wire.host.ip("-details link show");
+        assert_has(
+            &host.cli("doctor --interface wan --pin-dir bpf/limiter"),
+            "ok       wan: nothing known keeps veth from native XDP",
+        );
+        assert_eq!(host.wire.host.ip("-details link show"), before);
+    };
+    check(&host);
+    host.start("");
+    check(&host);
+}
+
+#[test]
+fn each_finding_comes_with_its_fix() {
+    let (host, mut other) = (Host::default(), Baselines::default());
+    host.wire.host.enter(|| {
+        other.program_mut("floor").attach("wan", aya::programs::XdpMode::Driver).unwrap()
+    });
+    host.wire.host.ip("link add br0 type bridge");
+    let output = host.attempt("doctor -i wan -i br0 -i wam --pin-dir pins");
+    output.assert_failed(1, "cannot run");
+    for part in [
+        "try: mkdir -p",
+        "already runs the XDP program `floor`",
+        "warning  br0: the driver of br0, bridge, is not known",
+        "no interface named wam",
+    ] {
+        assert_has(&output.stdout, part);
+    }
+    assert!(!host.files.path("pins").exists());
+}
+
+#[test]
+fn an_old_kernel_is_refused() {
+    let host = Host::default();
+    let mut command = host.wire.host.command("setarch");
+    command
+        .arg("--uname-2.6")
+        .arg(built("limiter"))
+        .args(host.run_words("").split_whitespace())
+        .current_dir(host.files.path(""));
+    Output::of(&mut command).assert_failed(1, "needs Linux 6.1 or later, and this is 2.6");
+}
