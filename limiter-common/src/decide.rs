@@ -19,13 +19,24 @@ use core::hint::{black_box, cold_path};
 #[inline(always)]
 pub fn decide(frame: &impl Frame, policy: &Policy, tables: &impl Tables, cpu: &mut Cpu) -> Outcome {
     cpu.catch_up(tables);
+    if let Err(reason) = cpu.job.packet.read(frame) {
+        cold_path();
+        cpu.job.packet.source = Address::default();
+        return Decision { policy, tables, cpu }.outcome(NO_RULE, reason, false);
+    }
+    // The packet is read back from memory, so the verifier sees one state for all its shapes.
+    black_box(());
+    if let Some(outcome) = cpu.refusal.repeated_by(&cpu.job.packet, policy) {
+        return outcome;
+    }
+    // Only to put the repeats, which are cheap enough for a jump to matter, in a straight line.
+    cold_path();
+    cpu.refusal.forget();
     let mut decision = Decision { policy, tables, cpu };
-    let (seat, reason, rule_observes) = match decision.meet_rule(frame) {
-        Err(reason) => (NO_RULE, reason, false),
-        Ok((rule, reason)) => (rule.seat, decision.review(rule, reason, frame), rule.observe != 0),
-    };
-    let observed = reason.refuses() && (rule_observes || policy.mode.observes(cpu.now));
-    Outcome { seat, reason, observed }
+    match decision.screen() {
+        Ok(rule) => decision.apply(rule, frame),
+        Err(reason) => decision.outcome(NO_RULE, reason, false),
+    }
 }
 
 struct Decision<'a, T> {
@@ -40,37 +51,14 @@ impl<'a, T: Tables> Decision<'a, T> {
         self.tables.run(step, self.policy, self.cpu)
     }
 
-    /// Gives the rule that applies and what its budgets say, or the reason that settles the
-    /// packet before any rule.
     #[inline(always)]
-    fn meet_rule(&mut self, frame: &impl Frame) -> Result<(&'a Rule, Reason), Reason> {
-        if let Err(reason) = self.cpu.job.packet.read(frame) {
-            cold_path();
-            self.cpu.job.packet.source = Address::default();
-            return Err(reason);
-        }
-        // The packet is read back from memory, so the verifier sees one state for all its shapes.
-        black_box(());
-        if self.cpu.refusal.covers(&self.cpu.job.packet, self.policy) {
-            return Ok((self.policy.rule(self.cpu.job.version), Reason::PerSource));
-        }
-        self.cpu.refusal.forget();
-        let rule = self.screen()?;
-        if rule.precise != 0 {
-            cold_path();
-            self.cpu.read_clock(self.tables);
-        }
-        let job = &mut self.cpu.job;
-        job.source = Hash::of(self.policy.source_of(job.packet.source), &self.policy.seed);
-        if self.may_ban(rule) && !self.run(Step::Ban) {
-            return Ok((rule, Reason::Banned));
-        }
-        if self.cpu.job.packet.ip_len > rule.max_size {
-            return Ok((rule, Reason::Oversize));
-        }
-        Ok((rule, self.spend(rule)))
+    fn outcome(&self, seat: u32, reason: Reason, rule_observes: bool) -> Outcome {
+        let observed =
+            reason.refuses() && (rule_observes || self.policy.mode.observes(self.cpu.now));
+        Outcome { seat, reason, observed }
     }
 
+    /// Gives the rule that applies, or the reason that settles the packet before any rule.
     #[inline(always)]
     fn screen(&mut self) -> Result<&'a Rule, Reason> {
         let policy = self.policy;
@@ -115,16 +103,40 @@ impl<'a, T: Tables> Decision<'a, T> {
         rule.ban.salt != 0 && self.cpu.job.listing.multiplier == 0
     }
 
-    /// What follows a refusal.
     #[inline(always)]
-    fn review(&mut self, rule: &Rule, reason: Reason, frame: &impl Frame) -> Reason {
-        if reason.is_over_limit() && self.is_established(rule, frame) {
-            return Reason::Established;
+    fn apply(&mut self, rule: &Rule, frame: &impl Frame) -> Outcome {
+        if rule.precise != 0 {
+            cold_path();
+            self.cpu.read_clock(self.tables);
         }
-        if reason == Reason::PerSource && self.may_ban(rule) {
-            self.run(Step::Offence);
+        let job = &mut self.cpu.job;
+        job.source = Hash::of(self.policy.source_of(job.packet.source), &self.policy.seed);
+        let reason = if self.may_ban(rule) && !self.run(Step::Ban) {
+            Reason::Banned
+        } else if self.cpu.job.packet.ip_len > rule.max_size {
+            Reason::Oversize
+        } else {
+            match self.spend(rule) {
+                reason if reason.refuses() && self.is_established(rule, frame) => {
+                    Reason::Established
+                }
+                reason => reason,
+            }
+        };
+        let outcome = self.outcome(rule.seat, reason, rule.observe != 0);
+        if reason == Reason::PerSource {
+            if self.may_ban(rule) {
+                self.run(Step::Offence);
+            } else if rule.precise == 0 && rule.max_size == u32::MAX {
+                self.cpu.refusal = Refusal::of(
+                    &self.cpu.job.packet,
+                    outcome,
+                    rule.established.exists(),
+                    self.policy,
+                );
+            }
         }
-        reason
+        outcome
     }
 
     #[inline(always)]
@@ -139,9 +151,6 @@ impl<'a, T: Tables> Decision<'a, T> {
         }
         let own_budget = if rule.window.period == 0 { Step::PerSource } else { Step::Window };
         if rule.per_source.exists() && !self.run(own_budget) {
-            if rule.precise == 0 && rule.max_size == u32::MAX {
-                self.cpu.refusal = Refusal::of(&self.cpu.job.packet, self.policy);
-            }
             return Reason::PerSource;
         }
         if rule.usage_steps[0].count | rule.usage_steps[1].count != 0 {

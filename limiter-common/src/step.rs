@@ -110,7 +110,7 @@ impl<'a, T: Tables> Runner<'a, T> {
         let is_banned = self.tables.ban(&self.ban_key(), self.cpu.now + terms.length);
         self.cpu.bans += u64::from(is_banned);
         self.cpu.bans_missed += u64::from(!is_banned);
-        self.cpu.refusal.forget();
+
         None
     }
 
@@ -255,7 +255,11 @@ impl<'a, T: Tables> Runner<'a, T> {
     fn total(&mut self) -> Option<bool> {
         let tap = self.tap()?;
         self.cpu.job.shortage.0 = self.cpu.job.shortage.0.max(tap.total.shortage().0);
-        tap.draw(self.cpu, self.tables).into()
+        // So that a frame refused for its bytes spends no packet. `queue` has asked for other rules.
+        Some(
+            (self.rule.ban.salt == 0 || tap.has_room(self.cpu, self.tables))
+                && tap.draw(self.cpu, self.tables),
+        )
     }
 
     #[inline(always)]

@@ -63,6 +63,10 @@ impl Key {
 pub struct Tag(pub u64);
 
 impl Tag {
+    fn same_key(self, other: u64) -> bool {
+        (self.0 ^ other) & !(LANE_MASK | Price::MASK) == 0
+    }
+
     fn same_owner(self, other: u64) -> bool {
         (self.0 ^ other) >> Price::BITS == 0
     }
@@ -140,6 +144,8 @@ impl Set {
             let owed = match state.saturating_sub(now) {
                 _ if tag.same_owner(owner) => 0,
                 0 => 1 + u64::from(owner != 0),
+                // Or the packet and byte slots of one source could push each other out for ever.
+                _ if tag.same_key(owner) => u64::MAX / 8,
                 debt => 3 + Price(owner).tokens(state, debt),
             };
             least.min(owed * WAYS as u64 + way)

@@ -20,8 +20,9 @@ pub struct Window {
     /// Zero if the budget is a bucket.
     pub period: Time,
     pub count: u64,
-    /// What the entries of a log are written with.
+    /// What an entry of a log weighs at first, and once its source has come back.
     pub price: Price,
+    pub revisited_price: Price,
     /// Set if the window before counts too, by its overlap.
     pub slides: u32,
     /// Set if each packet's time is kept.
@@ -146,6 +147,11 @@ impl<'a, F: Fn(Key) -> Option<&'a Set>> Counter<'_, F> {
             let free_at = slot.state.get();
             if free_at <= cpu.now && slot.state.replace(free_at, cpu.now + self.window.period) {
                 return true;
+            }
+            // One packet of noise never comes back, so this keeps a spoofed flood from evicting the log.
+            let weighted = key.tag(Lane::Packets, self.window.revisited_price);
+            if slot.tag.get() == tag.0 {
+                slot.tag.replace(tag.0, weighted.0);
             }
         }
         false

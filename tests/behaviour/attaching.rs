@@ -42,10 +42,8 @@ fn a_tun_has_no_ethernet_header_and_is_filtered_in_generic_mode() {
         request[..4].copy_from_slice(b"tun0");
         request[16..18].copy_from_slice(&((libc::IFF_TUN | libc::IFF_NO_PI) as u16).to_ne_bytes());
         // SAFETY: the request has the size and layout of an `ifreq`.
-        assert_eq!(
-            unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr()) },
-            0
-        );
+        let result = unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr()) };
+        assert_eq!(result, 0);
         tun
     });
     host.wire.host.ip("link set tun0 up");

@@ -43,3 +43,13 @@ fn bans_expire() {
     wait_until("it is over", || host.metric("limiter_bans", &[]) == 0);
     assert_eq!(host.fate(&Frame::from("198.51.100.7")), "drop per_source");
 }
+
+#[test]
+fn a_new_source_prefix_ends_the_bans_that_it_would_hide() {
+    let rule = one_rule("per-source.rate = '0/s'\nban = { drops = 1, within = '1s', for = '1h' }");
+    let host = Host::running(&rule);
+    host.fate(&Frame::from("198.51.100.7"));
+    host.configure(&format!("source-prefix = {{ v4 = 24 }}\n{rule}"));
+    host.cli("reload");
+    assert_eq!(host.json("ban list")["entries"], serde_json::json!([]));
+}

@@ -129,3 +129,14 @@ fn concurrent_commands_all_take_effect() {
         );
     }
 }
+
+#[test]
+fn a_reload_fails_while_an_interface_refuses_and_tries_it_again() {
+    let host = Host::running("xdp-mode = 'native'");
+    host.wire.host.ip("link add late numrxqueues 1 numtxqueues 1 type veth peer name peer numrxqueues 2 numtxqueues 2");
+    host.configure("xdp-mode = 'native'\ninterfaces = ['wan', 'late']");
+    host.attempt("reload").assert_failed(1, "an interface is not filtered: cannot attach to late");
+    host.wire.host.run("ethtool -L peer tx 1");
+    host.cli("reload");
+    assert!(host.wire.has_xdp("late"));
+}

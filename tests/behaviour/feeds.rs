@@ -103,7 +103,7 @@ fn the_last_good_copy_survives_bad_downloads_and_restarts() {
 
     server.answer(STALL);
     host.stop(Signal::SIGTERM);
-    host.configure(&feed("url = 'http://127.0.0.1/list?key=secret'\nprivate-url = true\ntimeout = '1h'\nrefresh = '1s'"));
+    host.configure(&feed("url = 'http://127.0.0.1/list?key=rotated'\nprivate-url = true\ntimeout = '1h'\nrefresh = '1s'"));
     host.start("");
     assert!(is_denied(&host, "198.51.100.7"));
     assert_eq!(host.metric("limiter_feed_entries", &[]), 1);

@@ -64,6 +64,7 @@ fn an_unconfirmed_reload_is_undone_and_no_restart_brings_it_back() {
         assert!(!is_locked_out(&host));
         host.cli("reload --revert-after 1h");
         host.cli("reload --revert-after 1h");
+        host.attempt("reload").assert_failed(1, "on trial");
         assert_has(&host.cli("status"), "unless you run limiter confirm");
     }
     host.cli("confirm");

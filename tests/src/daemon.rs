@@ -44,23 +44,13 @@ impl Output {
 }
 
 /// A host with its own folders, on which a daemon can start and stop.
+#[derive(Default)]
 pub struct Host {
     process: Option<Process>,
     pub wire: Wire,
     pub files: Sandbox,
     /// For the daemon.
     pub environment: Vec<(&'static str, String)>,
-}
-
-impl Default for Host {
-    fn default() -> Self {
-        Self {
-            process: None,
-            files: Sandbox::default(),
-            wire: Wire::default(),
-            environment: Vec::new(),
-        }
-    }
 }
 
 impl Host {

@@ -20,6 +20,7 @@ pub const FOR_TESTS: &[Program] = &[
     ("openssl", "openssl"),
     ("faketime", "faketime"),
     ("bpftool", "bpftool"),
+    ("ethtool", "ethtool"),
 ];
 pub const FOR_BENCHMARK: &[Program] =
     &[IP, ("nft", "nftables"), ("redis-server", "redis-server"), ("iptables-legacy", "iptables")];

@@ -14,13 +14,33 @@ use limiter_common::{
     ranges::Listing,
     time::{FOREVER, Time},
 };
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 /// Some addresses, and one thing that holds for them.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Layer {
     pub networks: Arc<NetworkSet>,
+    pub except: Arc<NetworkSet>,
     pub listing: Listing,
+}
+
+impl Layer {
+    pub fn new(networks: NetworkSet, listing: Listing) -> Self {
+        Self { networks: Arc::new(networks), except: Arc::default(), listing }
+    }
+}
+
+/// A feed's networks, and those of them that its action spares.
+#[derive(Clone)]
+pub struct FeedNetworks {
+    pub all: Arc<NetworkSet>,
+    pub spared: Arc<NetworkSet>,
+}
+
+impl FeedNetworks {
+    pub fn acts_on(&self, address: IpAddr) -> bool {
+        self.all.contains(address) && !self.spared.contains(address)
+    }
 }
 
 fn listed(list: List, until: Time) -> Listing {
@@ -30,11 +50,7 @@ fn listed(list: List, until: Time) -> Listing {
     }
 }
 
-/// `copy_of` gives a feed's networks and those of them that its action applies to.
-pub fn configured(
-    config: &Config,
-    copy_of: impl Fn(&Feed) -> Option<[Arc<NetworkSet>; 2]>,
-) -> Vec<Layer> {
+pub fn configured(config: &Config, copy_of: impl Fn(&Feed) -> Option<FeedNetworks>) -> Vec<Layer> {
     let by_rules = (0..).zip(&config.rules).filter_map(|(position, rule): (u32, _)| {
         Some((rule.from.as_ref()?, Listing { rules: 1 << position, ..Listing::default() }))
     });
@@ -45,31 +61,28 @@ pub fn configured(
 
     let mut layers = Vec::new();
     for list in [List::Allow, List::Deny] {
-        layers.push(Layer {
-            networks: Arc::new(config.list(list).iter().copied().collect()),
-            listing: listed(list, FOREVER),
-        });
+        layers.push(Layer::new(config.list(list).iter().copied().collect(), listed(list, FOREVER)));
     }
     for &(members, listing) in &namings {
-        layers.push(Layer {
-            networks: Arc::new(members.iter().filter_map(Member::network).collect()),
-            listing,
-        });
+        layers.push(Layer::new(members.iter().filter_map(Member::network).collect(), listing));
     }
     for feed in &config.feeds {
-        let Some([all, acted_on]) = copy_of(feed) else { continue };
+        let Some(FeedNetworks { all, spared }) = copy_of(feed) else { continue };
         let naming = namings
             .iter()
             .filter(|(members, _)| members.iter().any(|member| member.feed() == Some(&feed.name)));
         layers.extend(
-            naming
-                .map(|(_, listing)| *listing)
-                .reduce(Listing::merge)
-                .map(|listing| Layer { networks: all, listing }),
+            naming.map(|(_, listing)| *listing).reduce(Listing::merge).map(|listing| Layer {
+                networks: all.clone(),
+                except: Arc::default(),
+                listing,
+            }),
         );
-        layers.extend(
-            feed.action.map(|list| Layer { networks: acted_on, listing: listed(list, FOREVER) }),
-        );
+        layers.extend(feed.action.map(|list| Layer {
+            networks: all,
+            except: spared,
+            listing: listed(list, FOREVER),
+        }));
     }
     layers
 }
@@ -84,9 +97,8 @@ impl EntryLayers {
     }
 
     pub fn build(self, clock: Clock) -> Vec<Layer> {
-        let layer = |((list, expires), builder): (_, Builder)| Layer {
-            networks: Arc::new(builder.build()),
-            listing: listed(list, clock.deadline(expires)),
+        let layer = |((list, expires), builder): (_, Builder)| {
+            Layer::new(builder.build(), listed(list, clock.deadline(expires)))
         };
         self.0.into_iter().map(layer).collect()
     }

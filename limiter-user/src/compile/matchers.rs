@@ -4,7 +4,6 @@ use super::{lists::Layer, ranges};
 use crate::policy::{matcher::PortRange, rule::Rule};
 use anyhow::Result;
 use limiter_common::{policy::Matchers, ranges::Listing};
-use std::sync::Arc;
 
 pub fn fill(matchers: &mut Matchers, rules: &[Rule]) -> Result<()> {
     let mut destinations = Vec::new();
@@ -24,10 +23,10 @@ pub fn fill(matchers: &mut Matchers, rules: &[Rule]) -> Result<()> {
         }
         match &rule.to {
             None => matchers.any_destination |= bit,
-            Some(networks) => destinations.push(Layer {
-                networks: Arc::new(networks.iter().copied().collect()),
-                listing: Listing { rules: bit, ..Listing::default() },
-            }),
+            Some(networks) => destinations.push(Layer::new(
+                networks.iter().copied().collect(),
+                Listing { rules: bit, ..Listing::default() },
+            )),
         }
     }
     fill_ports(&mut matchers.ports, rules.iter().map(|rule| &rule.ports));

@@ -6,7 +6,7 @@ use crate::{
         budget::{Algorithm, Budget, BudgetKind},
         fleet::SYNC_INTERVAL,
         rule::{Mode, OverLimit, Rule},
-        units::{Bandwidth, Rate},
+        units::{Bandwidth, Rate, Size},
     },
 };
 use anyhow::Result;
@@ -84,6 +84,7 @@ fn window(budget: &Budget) -> Option<Window> {
         period,
         count: rate.count(),
         price: Price::of(period),
+        revisited_price: Price::of(period / 256),
         slides: u32::from(algorithm != Algorithm::FixedWindow),
         logs: u32::from(algorithm == Algorithm::SlidingLog),
     })
@@ -91,7 +92,11 @@ fn window(budget: &Budget) -> Option<Window> {
 
 /// What the state in a slot depends on. It goes into the salt, so old state is never read as new.
 fn meaning(budget: &Budget) -> String {
-    format!(" {} {}", budget.algorithm(), window(budget).map_or(0, |window| window.period))
+    let period = window(budget).map_or(0, |window| window.period);
+    // A fleet's debt may exceed the burst, so debt from a larger burst could not be told apart.
+    let bursts = [budget.burst.map(u64::from), budget.bandwidth_burst.map(Size::bytes)]
+        .map(|burst| burst.filter(|_| budget.is_fleet_wide()).unwrap_or(0));
+    format!(" {} {period} {} {}", budget.algorithm(), bursts[0], bursts[1])
 }
 
 /// A client needs one reply to give up. The total is the kernel's own default for ICMP errors.

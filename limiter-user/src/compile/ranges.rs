@@ -32,7 +32,8 @@ pub fn fill(small: &mut SmallTable, layers: &[Layer]) -> Result<()> {
 }
 
 pub fn build(layers: &[Layer]) -> Result<Table> {
-    let ranges: usize = layers.iter().map(|layer| layer.networks.range_count()).sum();
+    let ranges: usize =
+        layers.iter().map(|layer| layer.networks.range_count() + layer.except.range_count()).sum();
     if ranges == 0 {
         return Ok(Table { shape: Shape::default(), cells: Vec::new() });
     }
@@ -110,7 +111,9 @@ fn flatten(layers: &[Layer], listings: &mut Listings) -> Vec<Span> {
         [] => {}
         [layer] => {
             let listing = listings.number(layer.listing);
-            for range in in_kernel_order(&layer.networks) {
+            let rest =
+                (layer.except.range_count() > 0).then(|| layer.networks.without(&layer.except));
+            for range in in_kernel_order(rest.as_ref().unwrap_or(&layer.networks)) {
                 push(&mut spans, range.first.into(), listing);
                 if let Some(next) = range.last.checked_add(1) {
                     push(&mut spans, next.into(), nothing);

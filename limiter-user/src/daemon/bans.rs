@@ -57,7 +57,11 @@ impl Engine {
         let mut active = BTreeSet::new();
         for (key, until) in self.datapath.bans.all()? {
             let expires = self.clock.timestamp(until);
-            match rules.iter().find(|(salt, _)| *salt == key.salt && now < expires) {
+            match rules.iter().find(|(salt, _)| {
+                *salt == key.salt
+                    && now < expires
+                    && self.datapath.policy().source_of(key.source) == key.source
+            }) {
                 Some(&(_, rule)) => {
                     _ = active.insert(Ban {
                         source: config.source_of(key.source.into()),
@@ -68,6 +72,11 @@ impl Engine {
                 None => self.datapath.bans.remove(key)?,
             }
         }
+        let stored = if active == self.bans.active {
+            Ok(())
+        } else {
+            self.store.put_document(BANS, &active)
+        };
         let known: BTreeSet<_> = self
             .bans
             .active
@@ -82,10 +91,8 @@ impl Engine {
         if let more @ 1.. = new.count() {
             warn!(more, "banned; see limiter ban list");
         }
-        if std::mem::replace(&mut self.bans, Bans { active, seen }).active != self.bans.active {
-            self.store.put_document(BANS, &self.bans.active)?;
-        }
-        Ok(())
+        self.bans = Bans { active, seen };
+        stored
     }
 
     pub fn bans(&mut self, query: PageQuery) -> Result<Page<Ban>> {

@@ -172,6 +172,7 @@ impl Engine {
     /// Brings the attachments in line with the configuration.
     pub(super) fn attach(&mut self) -> Result<()> {
         let config = &self.wanted.settings.config;
+        self.interfaces.forget_refusals();
         self.datapath.pins().detach_all_but(&config.interfaces)?;
         self.interfaces.follow(config, &self.datapath)?;
         self.datapath.prune(&config.interfaces)
@@ -239,7 +240,7 @@ impl Engine {
             clock: self.clock,
             seats: self.config().rules.iter().filter_map(seat).collect(),
             interfaces: self.interfaces.views(),
-            list_sizes: self.lists.sizes(self.config()),
+            list_sizes: self.lists.sizes(self.config(), self.clock.now()),
             rates: self.rates.clone(),
             fleet: self.fleet.server.clone(),
             shared: Shared::of(self.datapath.policy(), self.datapath.maps().now()),

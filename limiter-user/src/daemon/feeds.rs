@@ -4,10 +4,12 @@ use super::{Engine, Handle};
 use crate::{
     api::types::{Done, FeedStatus},
     clock::Timestamp,
+    compile::lists::FeedNetworks,
     feeds::{self, Fresh, Version},
     host::networks,
     policy::{
-        config::Config, feed::Feed, name::Name, network::Network, network_set::NetworkSet, reserved,
+        config::Config, entry::List, feed::Feed, name::Name, network::Network,
+        network_set::NetworkSet, reserved,
     },
     store::Store,
 };
@@ -30,14 +32,18 @@ struct Facts {
     version: Version,
     /// When the copy was last found to be current.
     refreshed: Timestamp,
+    /// The name and action of the feed that fetched it.
+    owner: Option<(Name, Option<List>)>,
+    /// Set while it stands in for a location that has not been read yet.
+    #[serde(default)]
+    is_stand_in: bool,
 }
 
 #[derive(Clone)]
 struct Copy {
     all: Arc<NetworkSet>,
     entries: usize,
-    /// `all` without the protected networks, and those that this removes.
-    deniable: Arc<NetworkSet>,
+    /// The protected networks in it.
     left_out: Arc<NetworkSet>,
 }
 
@@ -45,12 +51,8 @@ impl Copy {
     fn new(all: Arc<NetworkSet>, protected: &NetworkSet) -> Self {
         let left_out: NetworkSet =
             protected.stretches().flat_map(|stretch| all.within(stretch)).collect();
-        let deniable = if left_out.range_count() == 0 {
-            all.clone()
-        } else {
-            Arc::new(all.without(&left_out))
-        };
-        Self { entries: all.networks().count(), all, deniable, left_out: Arc::new(left_out) }
+
+        Self { entries: all.networks().count(), all, left_out: Arc::new(left_out) }
     }
 }
 
@@ -70,18 +72,19 @@ fn protected() -> Result<NetworkSet> {
 }
 
 impl Copies {
-    /// A feed's networks, and those of them that its action applies to.
-    pub fn of(&self, feed: &Feed) -> Option<[Arc<NetworkSet>; 2]> {
+    pub fn of(&self, feed: &Feed) -> Option<FeedNetworks> {
         let copy = self.copies.get(&feed.identity())?;
-        Some(
-            [&copy.all, if feed.is_guarded() { &copy.deniable } else { &copy.all }].map(Arc::clone),
-        )
+        Some(FeedNetworks {
+            all: copy.all.clone(),
+            spared: if feed.is_guarded() { copy.left_out.clone() } else { Arc::default() },
+        })
     }
 
     /// Takes up the stored copies that `config` needs. The others go, unless a trial may want them back.
     pub fn follow(&mut self, config: &Config, store: &Store, keep_unused: bool) -> Result<()> {
         let identities: Vec<_> = config.feeds.iter().map(Feed::identity).collect();
         self.facts = store.document(FACTS)?;
+        config.feeds.iter().try_for_each(|feed| self.lend_earlier_copy(feed, store))?;
         let unused: Vec<_> = self
             .facts
             .extract_if(.., |identity, _| !keep_unused && !identities.contains(identity))
@@ -98,6 +101,26 @@ impl Copies {
             {
                 self.copies.insert(identity, Copy::new(Arc::new(all), &self.protected));
             }
+        }
+        Ok(())
+    }
+
+    /// A feed whose URL changes, as it does with a new key, keeps its list until the next download.
+    fn lend_earlier_copy(&mut self, feed: &Feed, store: &Store) -> Result<()> {
+        let owner = Some((feed.name.clone(), feed.action));
+        let earlier = self
+            .facts
+            .iter()
+            .filter(|(_, facts)| facts.owner == owner)
+            .max_by_key(|(_, facts)| facts.refreshed);
+        if !self.facts.contains_key(&feed.identity())
+            && let Some((identity, facts)) = earlier
+            && let Some(networks) = store.feed_copy(identity)?
+        {
+            let facts = Facts { version: Version::default(), is_stand_in: true, ..facts.clone() };
+            self.facts.insert(feed.identity(), facts);
+            store.put_feed_copy(&feed.identity(), &networks)?;
+            store.put_document(FACTS, &self.facts)?;
         }
         Ok(())
     }
@@ -142,7 +165,15 @@ impl Copies {
             }
             self.copies.insert(identity.clone(), copy);
         }
-        self.facts.insert(identity, Facts { version, refreshed: now });
+        self.facts.insert(
+            identity,
+            Facts {
+                version,
+                refreshed: now,
+                owner: Some((feed.name.clone(), feed.action)),
+                is_stand_in: false,
+            },
+        );
         store.put_document(FACTS, &self.facts)?;
         Ok(notes.into_iter().map(|note| format!("feed {}: {note}", feed.name)).collect())
     }
@@ -192,8 +223,9 @@ impl Engine {
             }
             _ => match self.wanted.feeds.facts.get(&feed.identity()) {
                 Some(facts) => {
-                    self.clock.now().0.abs_diff(facts.refreshed.0)
-                        >= feed.refresh().as_millis() as u64
+                    facts.is_stand_in
+                        || self.clock.now().0.abs_diff(facts.refreshed.0)
+                            >= feed.refresh().as_millis() as u64
                 }
                 None => true,
             },

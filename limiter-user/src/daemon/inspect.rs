@@ -27,10 +27,10 @@ impl Engine {
     }
 
     fn feed_around(&self, feed: &Feed, address: IpAddr) -> Option<ListedFeed> {
-        let [all, acted_on] = self.wanted.feeds.of(feed)?;
-        all.contains(address).then(|| ListedFeed {
+        let networks = self.wanted.feeds.of(feed)?;
+        networks.all.contains(address).then(|| ListedFeed {
             feed: feed.name.clone(),
-            action: feed.action.filter(|_| acted_on.contains(address)),
+            action: feed.action.filter(|_| networks.acts_on(address)),
         })
     }
 

@@ -2,13 +2,19 @@
 
 use crate::{
     datapath::{Attached, CounterMap, Datapath, Pins},
-    host::interface::Interface,
+    host::interface::{Framing, Interface},
     policy::{config::Config, name::InterfaceName},
 };
 use anyhow::{Result, anyhow};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 use tracing::{info, warn};
 
+/// Queues and offloads can change without a word from netlink.
+const RETRY: Duration = Duration::from_secs(30);
 const MISSING: &str = "it does not exist; waiting for it";
 
 #[derive(Clone)]
@@ -23,8 +29,9 @@ pub struct InterfaceView {
 pub struct Interfaces {
     views: BTreeMap<InterfaceName, InterfaceView>,
     /// Interfaces as they were when attaching failed. Each try may reset the port, so the next
-    /// one waits for a change.
+    /// one waits for a change, a reload or [`RETRY`].
     refused: Vec<Interface>,
+    refused_at: Option<Instant>,
 }
 
 impl Interfaces {
@@ -39,6 +46,9 @@ impl Interfaces {
     /// Tries every interface, and gives the first failure.
     pub fn follow(&mut self, config: &Config, datapath: &Datapath) -> Result<()> {
         let present = Interface::all()?;
+        if self.refused_at.is_some_and(|then| then.elapsed() >= RETRY) {
+            self.forget_refusals();
+        }
         self.views.retain(|name, _| config.interfaces.contains(name));
         self.refused.retain(|old| present.contains(old) && config.interfaces.contains(&old.name));
         let mut result = Ok(());
@@ -56,6 +66,7 @@ impl Interfaces {
                 Some(interface) if is_settled(interface) => continue,
                 Some(interface) => attach(interface, view, config, datapath).map_err(|error| {
                     self.refused.push(interface.clone());
+                    self.refused_at = Some(Instant::now());
                     let cause = format!("{error:#}");
                     if result.is_ok() {
                         result = Err(anyhow!(cause.clone()));
@@ -76,6 +87,10 @@ impl Interfaces {
         result
     }
 
+    pub fn forget_refusals(&mut self) {
+        self.refused.clear();
+    }
+
     pub fn views(&self) -> BTreeMap<InterfaceName, InterfaceView> {
         self.views.clone()
     }
@@ -88,7 +103,8 @@ fn attach(
     datapath: &Datapath,
 ) -> Result<Attached> {
     datapath.pins().check(interface, config.xdp_mode)?;
-    let mut program = datapath.load_program(&interface.name, interface.has_ethernet)?;
+    let mut program =
+        datapath.load_program(&interface.name, interface.framing == Framing::Ethernet)?;
     view.counters = Some(program.counters.clone());
     datapath.pins().attach(&mut program, interface, config.xdp_mode)
 }

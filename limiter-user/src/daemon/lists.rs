@@ -7,7 +7,7 @@
 use super::engine::Wanted;
 use crate::{
     api::types::ListSizes,
-    clock::Clock,
+    clock::{Clock, Timestamp},
     compile::{
         lists::{self, EntryLayers, Layer},
         ranges::{self, SMALL_TABLE_RANGES, Table},
@@ -16,27 +16,27 @@ use crate::{
     store::{EntryId, Store},
 };
 use anyhow::Result;
-use std::{ops::Range, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 const MAX_RECENT_ENTRIES: usize = 1000;
+
+/// How many entries each list has, by expiry.
+type Counts = BTreeMap<(List, Option<Timestamp>), usize>;
 
 #[derive(Default)]
 struct Entries {
     layers: Vec<Layer>,
-    sizes: ListSizes,
+    counts: Counts,
 }
 
 impl Entries {
     fn read(store: &Store, ids: Range<EntryId>, clock: Clock) -> Result<Self> {
-        let (mut layers, mut sizes) = (EntryLayers::default(), ListSizes::default());
+        let (mut layers, mut counts) = (EntryLayers::default(), Counts::new());
         store.each_entry(ids, |list, entry| {
             layers.add(list, entry.network, entry.expires);
-            match list {
-                List::Allow => sizes.allow += 1,
-                List::Deny => sizes.deny += 1,
-            }
+            *counts.entry((list, entry.expires)).or_default() += 1;
         })?;
-        Ok(Self { layers: layers.build(clock), sizes })
+        Ok(Self { layers: layers.build(clock), counts })
     }
 }
 
@@ -44,7 +44,7 @@ impl Entries {
 pub struct Lists {
     first_recent: EntryId,
     settled: Arc<Entries>,
-    recent_sizes: ListSizes,
+    recent_counts: Counts,
     small: Vec<Layer>,
     /// `None` until this daemon has built the table.
     bulk: Option<Vec<Layer>>,
@@ -71,7 +71,7 @@ impl Lists {
         let (mut small, mut bulk) = (recent.layers, settled.layers.clone());
         let mut room = SMALL_TABLE_RANGES - MAX_RECENT_ENTRIES;
         for layer in lists::configured(&wanted.settings.config, |feed| wanted.feeds.of(feed)) {
-            match room.checked_sub(layer.networks.range_count()) {
+            match room.checked_sub(layer.networks.range_count() + layer.except.range_count()) {
                 Some(left) => {
                     room = left;
                     small.push(layer);
@@ -82,7 +82,7 @@ impl Lists {
         let table =
             (self.bulk.as_ref() != Some(&bulk)).then(|| ranges::build(&bulk)).transpose()?;
         Ok((
-            Self { first_recent, settled, recent_sizes: recent.sizes, small, bulk: Some(bulk) },
+            Self { first_recent, settled, recent_counts: recent.counts, small, bulk: Some(bulk) },
             table,
         ))
     }
@@ -91,11 +91,14 @@ impl Lists {
         &self.small
     }
 
-    pub fn sizes(&self, config: &Config) -> ListSizes {
-        let (settled, recent) = (self.settled.sizes, self.recent_sizes);
-        ListSizes {
-            allow: config.allow.len() + settled.allow + recent.allow,
-            deny: config.deny.len() + settled.deny + recent.deny,
-        }
+    pub fn sizes(&self, config: &Config, now: Timestamp) -> ListSizes {
+        let size = |wanted| {
+            let stored = self.settled.counts.iter().chain(&self.recent_counts);
+            let live = stored.filter(|((list, expires), _)| {
+                *list == wanted && expires.is_none_or(|end| now < end)
+            });
+            config.list(wanted).len() + live.map(|(_, count)| count).sum::<usize>()
+        };
+        ListSizes { allow: size(List::Allow), deny: size(List::Deny) }
     }
 }

@@ -37,6 +37,7 @@ use tracing::{error, info, warn};
 
 pub fn run(flags: Flags) -> Result<()> {
     umask(Mode::from_bits_truncate(0o077));
+    system::return_freed_memory();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve(flags));
     // A feed that is still being read is not worth waiting for.
@@ -62,6 +63,7 @@ async fn serve(flags: Flags) -> Result<()> {
     let public = listen::bind_public(config.metrics).await?;
     let engine = Handle::spawn(Engine::start(claim, flags, settings)?);
 
+    system::return_freed_memory();
     info!(socket = %config.socket.display(), metrics = %public.local_addr()?, "ready");
     tokio::spawn(listen::serve_public(public, server::public(engine.clone())));
     let watcher = engine.clone();

@@ -74,6 +74,11 @@ impl Engine {
             interface::require_one(&settings.config.interfaces)?;
             self.interfaces.check(&settings.config, self.datapath.pins())?;
         }
+        let is_on_trial = self.trial.is_some() && settings.text == self.wanted.settings.text;
+        ensure!(
+            !is_on_trial || request.revert_after.is_some(),
+            "this file is already in force, on trial\n  try: limiter confirm"
+        );
         let good = self.trial.as_ref().map_or(&self.wanted.settings, |trial| &trial.good).clone();
         let unconfirmed = request
             .revert_after
@@ -82,7 +87,7 @@ impl Engine {
             self.apply(settings.clone(), |store| store.put_document(UNCONFIRMED, &unconfirmed))?;
         self.trial =
             request.revert_after.map(|period| Trial { ends: Instant::now() + period.get(), good });
-        warnings.extend(self.attach().err().map(|error| format!("{error:#}")));
+        self.attach().context("the policy is reloaded, but an interface is not filtered")?;
 
         let config = &settings.config;
         let deny_feeds: Vec<_> = config
@@ -93,7 +98,7 @@ impl Engine {
             .collect();
         for (address, role) in self.lifelines(request.ssh_address)? {
             if config.deny.iter().any(|network| network.contains(address))
-                || deny_feeds.iter().any(|[_, denied]| denied.contains(address))
+                || deny_feeds.iter().any(|feed| feed.acts_on(address))
             {
                 warnings.push(format!("the configuration denies {address}, {role}"));
             }

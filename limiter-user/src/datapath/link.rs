@@ -36,6 +36,7 @@ impl Pins {
 
     /// Fails if attaching would mean replacing another program, or a gap.
     pub fn check(&self, interface: &Interface, wanted: XdpMode) -> Result<()> {
+        interface.check_framing()?;
         let (name, Some(running)) = (&interface.name, interface.xdp) else { return Ok(()) };
         if self.live_link(interface).is_none() {
             bail!(

@@ -75,14 +75,10 @@ impl Bucket<'_> {
     async fn report(self, used: Time, waited: Time, server: &Server, maps: &Maps) -> Result<()> {
         // The program held back up to one step, too.
         let age = waited + self.time_for(self.rule.usage_steps[self.lane as usize].count);
-        // With the cost in the key, a new rate starts without the debts of the old one.
-        let key = format!(
-            "{}:{}:{}:{}",
-            self.name,
-            ["packets", "bytes"][self.lane as usize],
-            self.meter.cost,
-            IpAddr::from(self.source)
-        );
+        // With the limit in the key, a new one starts without the debts of the old.
+        let (unit, Meter { cost, depth: [.., depth], .. }) =
+            (["packets", "bytes"][self.lane as usize], self.meter);
+        let key = format!("{}:{unit}:{cost:x}-{depth:x}:{}", self.name, IpAddr::from(self.source));
         let asked = maps.now();
         let debt = server
             .report(&key, [used, age, self.meter.ceiling - self.meter.ceiling / 32].map(duration))

@@ -197,8 +197,7 @@ impl Server {
     }
 
     pub async fn status(&self) -> FleetStatus {
-        let hosts: Result<Vec<(Vec<u8>, Vec<u8>, u64, u64)>> =
-            self.run(&self.records("hosts")).await;
+        let hosts: Result<Vec<_>> = self.run(&self.records("hosts")).await;
         let problem = hosts.as_ref().err().map(|error| format!("{error:#}"));
         let host = |(id, name, milliseconds, changes_behind): (Vec<u8>, Vec<u8>, u64, u64)| {
             let [id, name] = [id, name].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());

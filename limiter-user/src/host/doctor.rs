@@ -63,7 +63,10 @@ pub fn examine(config: &Config, names: &[InterfaceName]) -> Result<Vec<Finding>>
     }
     let all = Interface::all()?;
     for interface in all.iter().filter(|interface| {
-        names.contains(&interface.name) || names.is_empty() && &*interface.name != "lo"
+        names.contains(&interface.name)
+            || names.is_empty()
+                && &*interface.name != "lo"
+                && interface.framing != interface::Framing::Other
     }) {
         let (name, nic) = (&interface.name, Nic::of(interface, &all));
         if let Some(program) =
@@ -71,6 +74,7 @@ pub fn examine(config: &Config, names: &[InterfaceName]) -> Result<Vec<Finding>>
         {
             findings.push(Finding::of(name, Err(anyhow!("it already runs {program}\n  try: stop whatever attached it, or ip link set {name} xdp off"))));
         }
+        findings.extend(interface.check_framing().err().map(|error| Finding::of(name, Err(error))));
         let obstacles = nic.obstacles((major, minor));
         let is_fit = obstacles.is_empty();
         findings.extend(obstacles.into_iter().map(|Obstacle { problem, fix }| Finding {

@@ -2,7 +2,7 @@
 
 use super::{
     ethtool::{self, Queues},
-    interface::Interface,
+    interface::{Framing, Interface},
     system::{self, KernelVersion},
 };
 use serde::Serialize;
@@ -80,7 +80,7 @@ impl Nic {
         Self {
             name: name.to_string(),
             mtu: interface.mtu,
-            is_layer_3: !interface.has_ethernet,
+            is_layer_3: interface.framing == Framing::BareIp,
             queues: ethtool::queues(name).unwrap_or_default(),
             offloads: ethtool::offloads(name).unwrap_or_default(),
             virtual_functions: first_word("device/sriov_numvfs").parse().unwrap_or(0),

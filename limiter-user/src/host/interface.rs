@@ -16,13 +16,31 @@ pub struct Interface {
     pub name: InterfaceName,
     pub index: u32,
     pub mtu: u32,
-    pub has_ethernet: bool,
+    pub framing: Framing,
     /// The index of the bond or bridge that it belongs to.
     pub controller: Option<u32>,
     pub xdp: Option<Attached>,
 }
 
+/// What comes before the IP header.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Framing {
+    Ethernet,
+    BareIp,
+    Other,
+}
+
 impl Interface {
+    /// The program would take every packet of such a link to be malformed.
+    pub fn check_framing(&self) -> Result<()> {
+        ensure!(
+            self.framing != Framing::Other,
+            "{} carries neither Ethernet nor bare IP\n  try: the interface beneath it",
+            self.name
+        );
+        Ok(())
+    }
+
     pub fn all() -> Result<Vec<Self>> {
         let mut interfaces = Vec::new();
         netlink::dump(RouteNetlinkMessage::GetLink(LinkMessage::default()), |message| {
@@ -46,9 +64,12 @@ impl Interface {
                 _ => {}
             }
         }
-        let has_ethernet =
-            matches!(link.header.link_layer_type, LinkLayerType::Ether | LinkLayerType::Loopback);
-        Some(Self { name: name?, index: link.header.index, mtu, has_ethernet, controller, xdp })
+        let framing = match link.header.link_layer_type {
+            LinkLayerType::Ether | LinkLayerType::Loopback => Framing::Ethernet,
+            LinkLayerType::None | LinkLayerType::Ppp | LinkLayerType::Rawip => Framing::BareIp,
+            _ => Framing::Other,
+        };
+        Some(Self { name: name?, index: link.header.index, mtu, framing, controller, xdp })
     }
 }
 

@@ -24,15 +24,14 @@ pub fn dump(
         while let Some(&len) = rest.first_chunk() {
             let len = (u32::from_ne_bytes(len) as usize).max(1).next_multiple_of(4);
             // One device with an attribute that the library cannot read must not hide the others.
-            match NetlinkMessage::deserialize(rest).map(|message| message.payload) {
-                Ok(NetlinkPayload::InnerMessage(message)) => {
-                    if each(message).is_break() {
-                        return Ok(());
-                    }
-                }
-                Ok(NetlinkPayload::Done(_)) => return Ok(()),
+            let flow = match NetlinkMessage::deserialize(rest).map(|message| message.payload) {
+                Ok(NetlinkPayload::InnerMessage(message)) => each(message),
+                Ok(NetlinkPayload::Done(_)) => ControlFlow::Break(()),
                 Ok(NetlinkPayload::Error(error)) => bail!("netlink: {error}"),
-                _ => {}
+                _ => ControlFlow::Continue(()),
+            };
+            if flow.is_break() {
+                return Ok(());
             }
             rest = rest.get(len..).unwrap_or_default();
         }

@@ -51,3 +51,13 @@ pub fn forwards_packets() -> bool {
         .iter()
         .any(|path| fs::read_to_string(path).is_ok_and(|value| value.trim() != "0"))
 }
+
+/// glibc would keep what a large list or loading the program once took.
+pub fn return_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: both calls only steer the allocator.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+        libc::malloc_trim(0);
+    }
+}

@@ -38,7 +38,7 @@ pub fn entry(cell: &str) -> Option<Stretch> {
 
 /// Whether text that is no entry was meant as one, unlike a title or a date.
 pub fn is_broken_entry(cell: &str) -> bool {
-    let cell = without_comment(cell);
+    let cell = without_comment(cell).trim_start_matches('!');
     let is_date = cell.split('.').map(str::len).max() == Some(4) && cell.matches('.').count() == 2;
     let has_dots = cell.matches('.').count() >= 2 && cell.starts_with(|c: char| c.is_ascii_digit());
     let has_colons = cell.contains("::") || cell.matches(':').count() > 3;

@@ -2,7 +2,7 @@
 
 use super::{cell, table::Row};
 use crate::policy::network_set::Stretch;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 pub enum Columns {
     /// Each of these cells is an entry of its own.
@@ -17,20 +17,40 @@ pub enum Columns {
     },
 }
 
-fn mentions(name: &str, words: &[&str]) -> bool {
-    let name = name.to_lowercase();
-    name.split(|c: char| !c.is_alphabetic())
-        .any(|part| words.iter().any(|word| part == *word || word.len() > 2 && part.contains(word)))
+/// Whether a name is one of `words`, apart from what any column of addresses may be called.
+fn is_called(name: &str, words: &[&str]) -> bool {
+    let letters = name.to_lowercase().replace(|c: char| !c.is_alphabetic(), "");
+    let core = ["address", "addr", "range", "ipv", "ip", "block"]
+        .iter()
+        .fold(letters, |name, filler| name.replace(filler, ""));
+    words.contains(&core.as_str())
 }
 
-/// Whether two column names or JSON keys are the ends of a range.
+/// Whether two column names or JSON keys are the ends of a range. `from` and `to` might be a flow.
 pub fn are_range_ends(start: &str, end: &str) -> bool {
-    mentions(start, &["start", "first", "begin", "from", "low", "min"])
-        && mentions(end, &["end", "last", "stop", "to", "high", "max"])
+    is_called(start, &["start", "first", "begin", "low", "min"])
+        && is_called(end, &["end", "last", "stop", "high", "max"])
 }
 
 pub fn is_mask_name(name: &str) -> bool {
-    mentions(name, &["mask", "prefix", "cidr", "bits"])
+    is_called(name, &["len", "length", "size"])
+        || ["mask", "prefix", "cidr", "bits"].iter().any(|word| name.to_lowercase().contains(word))
+}
+
+/// Two addresses are in order half of the time. Real ranges are whole networks, or at least
+/// end on round numbers and keep apart.
+fn look_like_ranges(pairs: &[Vec<Stretch>]) -> bool {
+    let Some(ranges) =
+        pairs.iter().map(|pair| pair[0].through(pair[1])).collect::<Option<Vec<_>>>()
+    else {
+        return false;
+    };
+    let mut ends: Vec<_> = ranges.iter().map(|stretch| stretch.range()).collect();
+    ends.sort();
+    let round = ends.iter().filter(|range| range.first % 8 == 0 && range.last % 8 == 7).count();
+    let are_apart = ends.len() > 2 && ends.windows(2).all(|pair| pair[0].last < pair[1].first);
+    2 * round > ends.len()
+        && (are_apart || ranges.iter().all(|range| range.networks().count() == 1))
 }
 
 impl Columns {
@@ -72,20 +92,30 @@ impl Columns {
             .map(of_row)
             .filter(|found| found.len() > 1 && !is_dual_stack(found))
             .collect();
-        let ranges: Option<Vec<_>> =
-            crowded.iter().map(|found| found[0].through(found[1])).collect();
-        // Two addresses are in order half of the time. Real ranges also end on round numbers.
-        let is_round =
-            |stretch: &&Stretch| stretch.range().first % 8 == 0 && stretch.range().last % 8 == 7;
-        let mostly_round =
-            ranges.is_some_and(|ranges| 2 * ranges.iter().filter(is_round).count() > ranges.len());
+        let named_end = |start| {
+            (0..header.map_or(0, |header| header.cells.len()))
+                .find(|&end| are_range_ends(name(start), name(end)))
+        };
+        let counts_addresses = |row: &Row| {
+            row.cell(fullest.wrapping_sub(1)).starts_with("ipv")
+                && row.cell(fullest + 1).parse::<u32>().is_ok()
+                && !row.cell(fullest).contains('/')
+        };
+        ensure!(
+            mask.is_some() || !rows.iter().any(counts_addresses),
+            "it gives the size of each network in a column of its own, as a registry's files do; convert it to CIDR"
+        );
+        if let Some(end) =
+            named_end(columns[0]).filter(|&end| columns[1..].iter().all(|&other| other == end))
+            && (columns.len() == 2 || mask.is_none())
+        {
+            return Ok(Self::Range { start: columns[0], end });
+        }
         Ok(match (&columns[..], mask) {
             (&[address], Some(mask)) => Self::Masked { address, mask },
-            (&[start, end], _) if are_range_ends(name(start), name(end)) => {
-                Self::Range { start, end }
-            }
+
             _ if crowded.is_empty() => Self::Separate(columns),
-            (&[start, end], _) if mostly_round => Self::Range { start, end },
+            (&[start, end], _) if look_like_ranges(&crowded) => Self::Range { start, end },
             // One line of nothing but addresses.
             _ if header.is_none() && rows.len() == 1 && columns.len() == width && width > 2 => {
                 Self::Separate(columns)
@@ -105,14 +135,22 @@ impl Columns {
             cell::without_comment(row.cell(second)),
         ) {
             (first, "" | "-") => first.into(),
-            (first, _) if first.contains('/') => first.into(),
+            (first, _) if first.contains('/') && separator == '/' => first.into(),
             (first, second) => {
                 format!("{first}{separator}{}", second.trim_start_matches('/')).into()
             }
         };
         match *self {
             Self::Separate(ref columns) => {
-                columns.iter().map(|&column| row.cell(column).into()).collect()
+                // A negated address must not be taken for an entry.
+                let text = |column: usize| {
+                    if row.cell(column.wrapping_sub(1)) == "!" {
+                        format!("!{}", row.cell(column)).into()
+                    } else {
+                        row.cell(column).into()
+                    }
+                };
+                columns.iter().copied().map(text).collect()
             }
             Self::Range { start, end } => vec![joined(start, '-', end)],
             Self::Masked { address, mask } => vec![joined(address, '/', mask)],

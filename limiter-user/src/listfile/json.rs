@@ -3,7 +3,9 @@
 //! It is read as a stream, since a tree of a million records would take a gigabyte.
 
 use super::{Listed, cell, columns};
-use crate::policy::{feed::Select, network_set::Stretch, validate::MAX_SELECT_FIELDS};
+use crate::policy::{
+    feed::Select, network::Network, network_set::Stretch, validate::MAX_SELECT_FIELDS,
+};
 use anyhow::{Context, Result, ensure};
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
@@ -77,7 +79,10 @@ impl Reader<'_> {
             self.keys.insert(key.to_owned(), Default::default());
         }
         let Some((has_addresses, others, example)) = self.keys.get_mut(key) else { return };
-        *has_addresses |= is_address;
+        let is_dotted_quad = text.split('/').next().is_some_and(|address| {
+            address.split('.').map(|part| part.parse::<u16>().is_ok()).eq([true; 4])
+        });
+        *has_addresses |= is_address || is_dotted_quad || Network::parse_loosely(text).is_some();
         if !is_address && !text.is_empty() {
             *others += 1;
             if example.is_empty() {
@@ -126,11 +131,11 @@ impl Node<'_, '_> {
         let position =
             self.reader.select.iter().position(|(key, value)| *key == self.key && value == text);
         self.record.selected |= position.map_or(0, |position| 1 << position);
-        if (text.parse::<u8>().is_ok() || text.starts_with("255."))
+        let length = text.strip_prefix('/').unwrap_or(text);
+        if (length.parse::<u8>().is_ok() || text.starts_with("255.") && !text.contains('/'))
             && columns::is_mask_name(self.key)
-            && !text.contains('/')
         {
-            self.record.mask = Some(text.to_owned());
+            self.record.mask = Some(length.to_owned());
         }
         Ok(())
     }

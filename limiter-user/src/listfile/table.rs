@@ -13,6 +13,8 @@ const MAX_TITLE_ROWS: usize = 20;
 pub struct Row {
     line: u64,
     pub cells: Vec<String>,
+    /// A line with an entry, that a stray quote has pulled into this row.
+    swallowed: Option<String>,
 }
 
 impl Row {
@@ -38,15 +40,29 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
         .delimiter(separator)
         .has_headers(false)
         .flexible(true)
+        // Between spaces, a quote is more often prose than syntax, so it must end with its line.
+        .quoting(separator != b' ')
         .comment(Some(b'#'))
         .from_reader(text.as_bytes());
     let mut record = csv::StringRecord::new();
     let rows = std::iter::from_fn(move || {
         reader.read_record(&mut record).ok()?.then_some(())?;
-        let mut cells = Vec::new();
+        let (mut cells, mut is_quoted) = (Vec::<String>::new(), false);
+        let mut is_word = |text: &&str| {
+            let was_quoted = is_quoted;
+            is_quoted ^= text.matches('"').count() % 2 == 1;
+            !(text.is_empty() || was_quoted || is_quoted)
+        };
         for text in
-            record.iter().filter(|text| separator != b' ' || !text.is_empty()).take(MAX_COLUMNS + 1)
+            record.iter().filter(|text| separator != b' ' || is_word(text)).take(MAX_COLUMNS + 1)
         {
+            if separator == b' '
+                && cells.last().is_some_and(|word| word == "comment")
+                && text.starts_with('"')
+            {
+                cells.pop();
+                continue;
+            }
             cells.push(cell::trim(text).to_owned());
             let before_comment = cell::without_comment(text);
             let has_comment = before_comment.len() < cell::trim(text).len();
@@ -66,9 +82,13 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
         {
             cells.clear();
         }
-        Some(Row { line: reader.position().line().saturating_sub(1), cells })
+        let has_entry =
+            |line: &&str| line.split(char::from(separator)).any(|text| cell::entry(text).is_some());
+        let swallowed =
+            record.iter().flat_map(|text| text.lines().skip(1)).find(has_entry).map(str::to_owned);
+        Some(Row { line: reader.position().line().saturating_sub(1), cells, swallowed })
     });
-    rows.filter(|row| !row.is_comment())
+    rows.filter(|row| !row.is_comment() || row.swallowed.is_some())
 }
 
 pub fn read(text: &str, listed: &mut Listed) -> Result<()> {
@@ -92,13 +112,15 @@ pub fn read(text: &str, listed: &mut Listed) -> Result<()> {
     let has_comments = separator == b';'
         && titles.iter().all(|row| row.cell(0).is_empty())
         && sample.iter().any(|row| cell::entry(row.cell(0)).is_some());
-    let counts = |row: &Row| !has_comments || !row.cell(0).is_empty();
+    let counts = |row: &Row| !has_comments || row.swallowed.is_some() || !row.cell(0).is_empty();
     sample.retain(counts);
     let columns = Columns::of(&sample, titles.last(), separator == b' ')?;
 
     let mut ipsets = BTreeMap::<_, Vec<_>>::new();
     for (index, row) in rows(&text, separator).enumerate().filter(|(_, row)| counts(row)) {
-        refuse_swallowed_lines(&row, separator)?;
+        if let Some(line) = &row.swallowed {
+            bail!("a quote before line {} is not closed, and hides `{line:.80}`", row.line);
+        }
         let texts = columns.texts(&row);
         let entries: Vec<_> = texts.iter().filter_map(|text| cell::entry(text)).collect();
         let broken =
@@ -135,18 +157,6 @@ pub fn read(text: &str, listed: &mut Listed) -> Result<()> {
         }
     }
     ipsets.into_values().flat_map(most_specific).try_for_each(|entry| listed.add(entry))
-}
-
-/// A stray quote would otherwise hide the lines after it in one cell.
-fn refuse_swallowed_lines(row: &Row, separator: u8) -> Result<()> {
-    let hidden = row.cells.iter().flat_map(|text| text.lines().skip(1));
-    if let Some(line) = hidden
-        .into_iter()
-        .find(|line| line.split(char::from(separator)).any(|text| cell::entry(text).is_some()))
-    {
-        bail!("a quote before line {} is not closed, and hides `{line:.80}`", row.line);
-    }
-    Ok(())
 }
 
 /// In an ipset, the smallest network around an address decides whether it is an exception.

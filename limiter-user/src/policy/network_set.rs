@@ -35,10 +35,12 @@ impl Stretch {
             .then_some(Self { family, range: Range { first, last } })
     }
 
-    /// From the start of this one to the end of `other`.
+    /// From this one address to that one.
     pub fn through(self, other: Self) -> Option<Self> {
         let range = Range { first: self.range.first, last: other.range.last };
-        (self.family == other.family && self.range.first <= other.range.first)
+        let are_single =
+            self.range.first == self.range.last && other.range.first == other.range.last;
+        (are_single && self.family == other.family && self.range.first <= other.range.first)
             .then_some(Self { range, ..self })
     }
 

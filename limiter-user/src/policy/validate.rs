@@ -3,13 +3,10 @@
 use super::{
     config::Config,
     feed::{Feed, Member},
+    matcher::Protocol,
     rule::Rule,
 };
-use limiter_common::{
-    packet::{UDP, kind},
-    policy::MAX_RULES,
-    tally::Tally,
-};
+use limiter_common::{packet::kind, policy::MAX_RULES, tally::Tally};
 
 const MAX_DESTINATIONS: usize = 1000;
 const MAX_MULTIPLIER: u32 = 100_000;
@@ -177,16 +174,17 @@ pub fn validate_rule(rule: &Rule) -> Result<(), Fault> {
 /// What is allowed but probably not meant, each with its consequence.
 pub fn warnings(config: &Config) -> Vec<String> {
     let mut warnings = Vec::new();
-    let udp_fragment = kind::LATER_FRAGMENT + u32::from(UDP);
+
     let covers_fragments = |rule: &Rule| {
-        rule.protocol.covers(udp_fragment)
+        matches!(rule.protocol, Protocol::Any | Protocol::Fragment)
+            && rule.to.is_none()
             && rule.ports.is_none()
             && rule.source_ports.is_none()
             && rule.from.is_none()
     };
     if !config.rules.iter().any(covers_fragments) {
         warnings.push(
-            "no rule covers fragments, so a flood of them passes unlimited; \
+            "no rule covers fragments of every kind, so a flood of them can pass unlimited; \
              add a rule with protocol = \"fragment\""
                 .to_owned(),
         );

@@ -2,9 +2,13 @@
 
 use crate::{
     clock::{Clock, Timestamp},
-    compile::{Desired, Sizes, compile, lists, ranges},
+    compile::{
+        Desired, Sizes, compile,
+        lists::{self, FeedNetworks},
+        ranges,
+    },
     feeds,
-    policy::{config::Config, feed::Feed, network_set::NetworkSet, overrides::Overrides, reserved},
+    policy::{config::Config, feed::Feed, overrides::Overrides, reserved},
 };
 use anyhow::Result;
 use bytemuck::{zeroed_box, zeroed_vec};
@@ -45,15 +49,14 @@ pub struct Simulator {
     cpu: Box<Cpu>,
 }
 
-fn read_feed(feed: &Feed) -> Result<Option<[Arc<NetworkSet>; 2]>> {
+fn read_feed(feed: &Feed) -> Result<Option<FeedNetworks>> {
     let Some(fresh) =
         feed.path.as_ref().map_or(Ok(None), |_| feeds::read_file(feed, &Default::default()))?
     else {
         return Ok(None);
     };
-    let private = reserved::private().filter(|_| feed.is_guarded()).collect();
-    let acted_on = fresh.networks.without(&private);
-    Ok(Some([fresh.networks, acted_on].map(Arc::new)))
+    let spared = Arc::new(reserved::private().filter(|_| feed.is_guarded()).collect());
+    Ok(Some(FeedNetworks { all: Arc::new(fresh.networks), spared }))
 }
 
 impl Simulator {

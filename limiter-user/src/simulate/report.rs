@@ -4,17 +4,14 @@ use crate::{
     compile::{name_at, seat_of},
     policy::{config::Config, name::Name, network::Network},
 };
+use foldhash::HashMap;
 use limiter_common::{
     address::Address,
     outcome::{Count, Outcome, Reason},
     policy::{NO_RULE, Policy},
 };
 use serde::Serialize;
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 const MAX_SOURCES: usize = 400_000;
 const SHOWN_SOURCES: usize = 100;

@@ -9,7 +9,7 @@ use crate::{
     },
 };
 use anyhow::Result;
-use rusqlite::{Params, Row};
+use rusqlite::{OptionalExtension, Row};
 use std::{net::IpAddr, ops::Range};
 
 pub type EntryId = i64;
@@ -43,30 +43,23 @@ impl Store {
 
     /// Says whether there was one.
     pub fn remove_entry(&self, list: List, network: Network, origin: Origin) -> Result<bool> {
-        self.remove_entries(
-            "network = ? AND list = ? AND origin = ?",
-            (Text(network), Text(list), Text(origin)),
-        )
+        let mut delete = self.db.prepare_cached(
+            "DELETE FROM entries WHERE network = ? AND list = ? AND origin = ? RETURNING id",
+        )?;
+        let removed = delete
+            .query_row((Text(network), Text(list), Text(origin)), |row| row.get(0))
+            .optional()?;
+        self.oldest_changed.set(self.oldest_changed.get().into_iter().chain(removed).min());
+        Ok(removed.is_some())
     }
 
-    pub fn remove_expired_entries(&self, now: Timestamp) -> Result<bool> {
-        self.remove_entries("expires <= ?", [now])
+    /// It counts as no change, since the kernel's tables let them lapse by themselves.
+    pub fn remove_expired_entries(&self, now: Timestamp) -> Result<usize> {
+        Ok(self.db.execute("DELETE FROM entries WHERE expires <= ?", [now])?)
     }
 
     pub fn has_expired_entries(&self, now: Timestamp) -> Result<bool> {
         Ok(self.db.prepare_cached("SELECT 1 FROM entries WHERE expires <= ?")?.exists([now])?)
-    }
-
-    fn remove_entries(&self, condition: &str, values: impl Params) -> Result<bool> {
-        let mut delete = self
-            .db
-            .prepare_cached(&format!("DELETE FROM entries WHERE {condition} RETURNING id"))?;
-        let mut removed = false;
-        for id in delete.query_map(values, |row| row.get(0))? {
-            self.oldest_changed.set(self.oldest_changed.get().into_iter().chain([id?]).min());
-            removed = true;
-        }
-        Ok(removed)
     }
 
     /// Moves the expiries of this host's own entries, from the id `first` on.

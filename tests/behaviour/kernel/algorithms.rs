@@ -103,3 +103,16 @@ fn an_oversize_packet_spends_nothing() {
         assert_eq!(reasons, ["oversize", "within_limit", "per_source", "oversize"]);
     }
 }
+
+#[test]
+fn a_spoofed_flood_does_not_evict_a_log() {
+    let kernel = Kernel::new(&format!("max-sources = 500\n{}", limit("6/30s", "sliding-log")));
+    let (source, mut passed) = (Frame::from("198.51.100.7"), 0);
+    for round in 0..100 {
+        passed += kernel.at(round * 250 * MILLISECOND).passed_of(8, &source);
+        (0..100).for_each(|n| {
+            _ = kernel.passes(&Frame::udp(limiter_tests::frame::scattered(round * 100 + n)))
+        });
+    }
+    assert_eq!(passed, 6);
+}

@@ -153,3 +153,28 @@ fn two_cpus_at_once_never_spend_a_token_twice() {
         assert_eq!(counts.values().map(|count| count.packets).sum::<u64>(), 60_000);
     }
 }
+
+#[test]
+fn a_sources_two_buckets_do_not_evict_each_other_in_a_full_table() {
+    let kernel = Kernel::new(&format!(
+        "max-sources = 64\n{}",
+        per_source("rate = '5/h', bandwidth = '1Mbit/s'")
+    ));
+    for n in 0..400 {
+        assert_eq!(kernel.passed_of(20, &Frame::udp(limiter_tests::frame::scattered(n))), 5);
+    }
+}
+
+#[test]
+fn a_frame_that_a_total_refuses_for_its_bytes_spends_no_packet() {
+    let total = "total = { rate = '100/h', bandwidth = '1280B/s' }\nper-source.rate = '1M/s'";
+    for ban in ["", "ban = { drops = 9, within = '1s', for = '1s' }"] {
+        let kernel = Kernel::new(&one_rule(&format!("{total}\n{ban}")));
+        assert_eq!(
+            [0, 1].map(|second| kernel
+                .at(second * SECOND)
+                .passed_of(99, &Frame::from("198.51.100.7"))),
+            [10, 10]
+        );
+    }
+}

@@ -133,3 +133,12 @@ fn a_ping_flood_does_not_starve_path_mtu_errors_under_the_builtin_policy() {
         assert!(kernel.passes(&Frame::from(router).icmp(too_big)));
     }
 }
+
+#[test]
+fn the_builtin_policy_limits_fragments_of_every_protocol_as_fragments() {
+    let kernel = Kernel::new("");
+    for protocol in [1, 6, 17, 58, 253] {
+        kernel.passes(&Frame { protocol, fragment: Some(9), ..Frame::from("198.51.100.7") });
+    }
+    assert_eq!(kernel.counts()[&("fragments".into(), "pass", "within_limit")].packets, 5);
+}

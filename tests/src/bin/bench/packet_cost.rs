@@ -32,6 +32,18 @@ pub fn limiter(rules: &str) -> Kernel {
     Kernel::with_time(&(lists() + rules), TimeSource::Kernel)
 }
 
+fn with_known_sources(sources: u32) -> Kernel {
+    let total = |rate| one_rule(&format!("{PER_SOURCE}\ntotal.rate = '{rate}'"));
+    let (mut kernel, mut driver) = (limiter(&total("1G/s")), Baselines::default());
+    driver.aim(kernel.xdp(), sources);
+    limiter_tests::wait_until("they are known", || {
+        driver.drive(&Frame::from("16.0.0.1").bytes(), 1_000_000);
+        kernel.datapath.maps().usage().unwrap().known_sources > u64::from(sources) * 99 / 100
+    });
+    kernel.configure(&(lists() + &total("10k/s")));
+    kernel
+}
+
 /// A program under one kind of traffic.
 pub struct Case<'a> {
     pub program: &'a Xdp,
@@ -76,6 +88,7 @@ pub fn run() {
         (1..64).map(|port| format!("[[rule]]\nname = 'r{port}'\nports = [{port}]\n{PER_SOURCE}\n"));
     let many = limiter(&(other_ports.collect::<String>() + &one_rule(PER_SOURCE)));
     let builtin = limiter("");
+    let popular = with_known_sources(100_000);
     let (v4, v6) = (&Frame::from("16.0.0.1"), &Frame::from("2001:db8::5"));
     let ack = &v4.clone().tcp(ACK);
 
@@ -86,6 +99,7 @@ pub fn run() {
         ("Spoofed, total spent", SPOOFED, &spent),
     ];
     let others = [
+        ("Spoofed, total spent, 100,000 sources known", &popular, v4, SPOOFED),
         ("Passed, per-source budget", &roomy, v4, 1),
         ("UDP from 10,000 sources, built-in policy", &builtin, v4, 10_000),
         ("Forged ACKs from one address, built-in policy", &builtin, ack, 1),

@@ -9,7 +9,8 @@ impl Series {
     fn quantile(&self, fraction: f64) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
-        sorted[((sorted.len() - 1) as f64 * fraction).round() as usize]
+        let position = (sorted.len() - 1) as f64 * fraction;
+        sorted[if fraction < 0.5 { position.floor() } else { position.ceil() } as usize]
     }
 
     /// Combines the values of the same round.
