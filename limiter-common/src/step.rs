@@ -153,7 +153,7 @@ impl<'a, T: Tables> Runner<'a, T> {
     #[inline(always)]
     fn per_source(&mut self) -> Option<bool> {
         let taken = self.take_from_own(&self.rule.per_source)?;
-        if taken == Taken::Again && self.policy.shares_budgets == 0 {
+        if taken == Taken::Returned && self.policy.shares_budgets == 0 {
             self.cpu.job.learns = 1;
         }
         Some(taken != Taken::Refused)

@@ -13,11 +13,14 @@ use crate::{
 #[derive(Clone, Copy, PartialEq)]
 pub enum Taken {
     Refused,
-    /// Admitted by a new bucket.
-    First,
-    /// Admitted by a bucket that the table remembered.
-    Again,
+    Admitted,
+    /// Admitted by a bucket that the table remembered, and whose time has entered another
+    /// [`EPOCH`]. It tells about twice a second that a source is still there.
+    Returned,
 }
+
+/// In bits of time: about half a second.
+const EPOCH: u32 = 35;
 
 pub struct Account<'a> {
     pub set: &'a Set,
@@ -38,7 +41,7 @@ impl Account<'_> {
         let Budget { packets, bytes, .. } = self.budget;
         let frame =
             |cpu: &Cpu| bytes.frame(cpu.job.packet.frame_len, rank, cpu.job.listing.multiplier);
-        let mut taken = Taken::First;
+        let mut taken = Taken::Admitted;
         if packets.limits() {
             if bytes.limits() && !self.has_room(Lane::Bytes, bytes, frame(cpu), cpu, tables) {
                 return Taken::Refused;
@@ -85,20 +88,18 @@ impl Account<'_> {
             return Taken::Refused;
         }
         let tag = self.key.tag(lane, meter.price);
-        let (slot, taken) = match self.set.find(tag) {
-            Some(slot) => (slot, Taken::Again),
-            None => match self.set.claim(tag, cpu) {
-                Some(slot) => (slot, Taken::First),
-                None => return Taken::First,
-            },
-        };
-        let written = slot.tag.get();
+        let Some(slot) = self.set.find_or_claim(tag, cpu) else { return Taken::Admitted };
+        let (written, before) = (slot.tag.get(), slot.state.get());
         if !charge.after_change_if(written != tag.0).apply(&slot.state, cpu, tables) {
             return Taken::Refused;
         }
         if written != tag.0 {
             slot.tag.replace(written, tag.0);
         }
-        taken
+        if before != 0 && (before ^ slot.state.get()) >> EPOCH != 0 {
+            Taken::Returned
+        } else {
+            Taken::Admitted
+        }
     }
 }

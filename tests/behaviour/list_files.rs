@@ -61,6 +61,7 @@ fn other_shapes_mean_what_they_look_like() {
     for (text, expected) in [
         ("Network,Prefix length\n198.51.100.0,24\n", "198.51.100.0/24"),
         ("198.51.100.0 255.255.255.128\n", "198.51.100.0/25"),
+        ("End,Start\n10.0.0.7,10.0.0.6\n", "10.0.0.6/31"),
         ("network,length\n198.51.100.0,24\n", "198.51.100.0/24"),
         (
             "198.51.100.1 seen\n198.51.100.3 # said \"stop\n; a \"b\n198.51.100.5 seen\n",

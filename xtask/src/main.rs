@@ -23,6 +23,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   package                build a .deb and a tarball under target/dist";
 
 fn main() -> Result<()> {
+    forget_own_package();
     let sh = &Shell::new()?;
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no workspace")?);
     let args: Vec<_> = env::args().skip(1).collect();
@@ -40,6 +41,16 @@ fn main() -> Result<()> {
     };
     setup::bpf_toolchain(sh)?;
     task(sh, args)
+}
+
+/// Some build scripts watch these, and would run again whenever xtask and plain cargo take turns.
+fn forget_own_package() {
+    let is_own =
+        |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.starts_with(start));
+    for (name, _) in env::vars_os().filter(|(name, _)| is_own(&name.to_string_lossy())) {
+        // SAFETY: there is no other thread yet.
+        unsafe { env::remove_var(name) };
+    }
 }
 
 fn target_dir(sh: &Shell) -> PathBuf {

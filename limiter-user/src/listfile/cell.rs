@@ -4,6 +4,7 @@ use crate::policy::{
     network::{Network, parse_address},
     network_set::Stretch,
 };
+use crate::text::printable;
 
 pub fn trim(cell: &str) -> &str {
     cell.trim_matches(|c: char| c.is_whitespace() || "'\"\u{feff}\u{200b}\u{1a}".contains(c))
@@ -46,6 +47,7 @@ pub fn is_broken_entry(cell: &str) -> bool {
 }
 
 pub fn why_unreadable(cell: &str) -> String {
+    let cell = &printable(cell.get(..cell.floor_char_boundary(200)).unwrap_or(cell));
     let cause = without_comment(cell).parse::<Network>().err();
     cause.map_or(format!("`{cell:.80}` is unreadable"), |cause| cause.to_string())
 }

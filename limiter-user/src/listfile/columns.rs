@@ -105,11 +105,12 @@ impl Columns {
             mask.is_some() || !rows.iter().any(counts_addresses),
             "it gives the size of each network in a column of its own, as a registry's files do; convert it to CIDR"
         );
-        if let Some(end) =
-            named_end(columns[0]).filter(|&end| columns[1..].iter().all(|&other| other == end))
+        let named_range = columns.iter().find_map(|&start| Some((start, named_end(start)?)));
+        if let Some((start, end)) = named_range
+            && columns.iter().all(|column| [start, end].contains(column))
             && (columns.len() == 2 || mask.is_none())
         {
-            return Ok(Self::Range { start: columns[0], end });
+            return Ok(Self::Range { start, end });
         }
         Ok(match (&columns[..], mask) {
             (&[address], Some(mask)) => Self::Masked { address, mask },

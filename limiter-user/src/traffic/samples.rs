@@ -45,8 +45,8 @@ impl Sum {
         self.packets[outcome.verdict() as usize] += u64::from(sample.weight);
     }
 
-    fn is_telling(&self) -> bool {
-        self.samples >= TELLING_SAMPLES || self.packets.iter().sum::<u64>() == self.samples
+    fn is_exact(&self) -> bool {
+        self.packets.iter().sum::<u64>() == self.samples
     }
 
     fn flow(&self) -> Flow {
@@ -101,7 +101,8 @@ impl Samples {
                 .or_default()
                 .add(sample, outcome);
         }
-        let (total, sources) = (total.flow(), heaviest(sources, policy));
+        let telling = if total.is_exact() { 1 } else { TELLING_SAMPLES };
+        let (total, sources) = (total.flow(), heaviest(sources, telling, policy));
         let weight = |flow: Flow| {
             flow.refused() + if total.refused() < BUSY { flow.passed_per_second } else { 0.0 }
         };
@@ -112,7 +113,7 @@ impl Samples {
             no_dominant_source: weight(total) >= BUSY
                 && sources.iter().all(|talker| weight(talker.flow) < DOMINANT * weight(total)),
             sources,
-            subnets: heaviest(subnets, policy),
+            subnets: heaviest(subnets, telling, policy),
         }
     }
 
@@ -141,10 +142,14 @@ impl Samples {
     }
 }
 
-fn heaviest(sums: HashMap<(Network, u32), Sum>, policy: &Policy) -> Vec<Talker> {
+fn heaviest(
+    sums: HashMap<(Network, u32), Sum>,
+    least_samples: u64,
+    policy: &Policy,
+) -> Vec<Talker> {
     let mut rest: Vec<_> = sums
         .into_iter()
-        .filter(|(_, sum)| sum.is_telling())
+        .filter(|(_, sum)| sum.samples >= least_samples)
         .map(|(key, sum)| (key, sum.flow()))
         .collect();
     let mut shown = Vec::new();

@@ -80,3 +80,12 @@ fn at_capacity_newcomers_wait_and_the_known_stay() {
     );
     assert!(comes_first(&kernel, 120, &client));
 }
+
+#[test]
+fn clients_from_before_a_total_was_added_are_known() {
+    let mut kernel = Kernel::new(&one_rule("per-source.rate = '100/s'"));
+    let client = Frame::from("198.51.100.1");
+    (0..40).for_each(|tenth| assert!(kernel.at(tenth * SECOND / 10).passes(&client)));
+    kernel.configure(&one_rule("per-source.rate = '100/s'\ntotal.rate = '100/s'"));
+    assert!(comes_first(&kernel, 5, &client));
+}

@@ -88,6 +88,7 @@ pub fn run() {
         (1..64).map(|port| format!("[[rule]]\nname = 'r{port}'\nports = [{port}]\n{PER_SOURCE}\n"));
     let many = limiter(&(other_ports.collect::<String>() + &one_rule(PER_SOURCE)));
     let builtin = limiter("");
+    let guarded = limiter(&one_rule("total.rate = '10k/s'\nestablished.rate = '1M/s'"));
     let popular = with_known_sources(100_000);
     let (v4, v6) = (&Frame::from("16.0.0.1"), &Frame::from("2001:db8::5"));
     let ack = &v4.clone().tcp(ACK);
@@ -102,7 +103,13 @@ pub fn run() {
         ("Spoofed, total spent, 100,000 sources known", &popular, v4, SPOOFED),
         ("Passed, per-source budget", &roomy, v4, 1),
         ("UDP from 10,000 sources, built-in policy", &builtin, v4, 10_000),
-        ("Forged ACKs from one address, built-in policy", &builtin, ack, 1),
+        ("Forged ACKs from one address and port, built-in policy", &builtin, ack, 1),
+        (
+            "Spoofed ACKs over a spent total, each looked up for `established`",
+            &guarded,
+            ack,
+            SPOOFED,
+        ),
     ];
     let mut cases = vec![(("", "floor"), Case { program: floor, frame: v4, sources: 1 })];
     for (name, sources, kernel) in traffic {
