@@ -78,7 +78,10 @@ pub fn is_root(sh: &Shell) -> Result<bool> {
 
 pub fn apt_get(sh: &Shell) -> Result<Cmd<'_>> {
     let sudo = (!is_root(sh)?).then_some("sudo");
-    Ok(cmd!(sh, "env {sudo...} env DEBIAN_FRONTEND=noninteractive apt-get --quiet --yes"))
+    Ok(cmd!(
+        sh,
+        "env {sudo...} env DEBIAN_FRONTEND=noninteractive apt-get --quiet --yes -o DPkg::Lock::Timeout=300"
+    ))
 }
 
 pub fn find(program: &str) -> Option<std::path::PathBuf> {

@@ -2,7 +2,8 @@
 
 use super::{
     bans::Bans,
-    feeds::{Attempts, Copies},
+    feed_copies::Copies,
+    feeds::Attempts,
     fleet_records::Fleet,
     interfaces::Interfaces,
     lists::Lists,

@@ -1,204 +1,16 @@
-//! Keeps each feed's last good copy in force, and refreshes it on schedule.
+//! Refreshes each feed on schedule.
 
-use super::{Engine, Handle};
+use super::{Engine, Handle, feed_copies::protected};
 use crate::{
     api::types::{Done, FeedStatus},
-    clock::Timestamp,
-    compile::lists::FeedNetworks,
     feeds::{self, Fresh, Version},
-    host::networks,
-    policy::{
-        config::Config, entry::List, feed::Feed, name::Name, network::Network,
-        network_set::NetworkSet, reserved,
-    },
-    store::Store,
+    policy::{feed::Feed, name::Name},
 };
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
-const FACTS: &str = "feeds";
 const FIRST_RETRY: Duration = Duration::from_secs(15);
-const SHOWN_LEFT_OUT: usize = 100;
-
-/// What is stored beside a copy.
-#[derive(Clone, Serialize, Deserialize)]
-struct Facts {
-    version: Version,
-    /// When the copy was last found to be current.
-    refreshed: Timestamp,
-    /// The name and action of the feed that fetched it.
-    owner: Option<(Name, Option<List>)>,
-    /// Set while it stands in for a location that has not been read yet.
-    #[serde(default)]
-    is_stand_in: bool,
-}
-
-#[derive(Clone)]
-struct Copy {
-    all: Arc<NetworkSet>,
-    entries: usize,
-    /// The protected networks in it.
-    left_out: Arc<NetworkSet>,
-}
-
-impl Copy {
-    fn new(all: Arc<NetworkSet>, protected: &NetworkSet) -> Self {
-        let left_out: NetworkSet =
-            protected.stretches().flat_map(|stretch| all.within(stretch)).collect();
-
-        Self { entries: all.networks().count(), all, left_out: Arc::new(left_out) }
-    }
-}
-
-/// The copies of the configured feeds, by [`Feed::identity`].
-#[derive(Clone, Default)]
-pub struct Copies {
-    copies: BTreeMap<String, Copy>,
-    facts: BTreeMap<String, Facts>,
-    protected: Arc<NetworkSet>,
-}
-
-fn protected() -> Result<NetworkSet> {
-    Ok(reserved::private()
-        .chain(networks::own()?)
-        .chain(networks::gateways()?.into_iter().map(Network::from))
-        .collect())
-}
-
-impl Copies {
-    pub fn of(&self, feed: &Feed) -> Option<FeedNetworks> {
-        let copy = self.copies.get(&feed.identity())?;
-        Some(FeedNetworks {
-            all: copy.all.clone(),
-            spared: if feed.is_guarded() { copy.left_out.clone() } else { Arc::default() },
-        })
-    }
-
-    /// Takes up the stored copies that `config` needs. The others go, unless a trial may want them back.
-    pub fn follow(&mut self, config: &Config, store: &Store, keep_unused: bool) -> Result<()> {
-        let identities: Vec<_> = config.feeds.iter().map(Feed::identity).collect();
-        self.facts = store.document(FACTS)?;
-        config.feeds.iter().try_for_each(|feed| self.lend_earlier_copy(feed, store))?;
-        let unused: Vec<_> = self
-            .facts
-            .extract_if(.., |identity, _| !keep_unused && !identities.contains(identity))
-            .collect();
-        for (identity, _) in &unused {
-            store.remove_feed_copy(identity)?;
-            store.put_document(FACTS, &self.facts)?;
-        }
-        self.copies.retain(|identity, _| identities.contains(identity));
-        self.protect(protected()?);
-        for identity in identities {
-            if !self.copies.contains_key(&identity)
-                && let Some(all) = store.feed_copy(&identity)?
-            {
-                self.copies.insert(identity, Copy::new(Arc::new(all), &self.protected));
-            }
-        }
-        Ok(())
-    }
-
-    /// A feed whose URL changes, as it does with a new key, keeps its list until the next download.
-    fn lend_earlier_copy(&mut self, feed: &Feed, store: &Store) -> Result<()> {
-        let owner = Some((feed.name.clone(), feed.action));
-        let earlier = self
-            .facts
-            .iter()
-            .filter(|(_, facts)| facts.owner == owner)
-            .max_by_key(|(_, facts)| facts.refreshed);
-        if !self.facts.contains_key(&feed.identity())
-            && let Some((identity, facts)) = earlier
-            && let Some(networks) = store.feed_copy(identity)?
-        {
-            let facts = Facts { version: Version::default(), is_stand_in: true, ..facts.clone() };
-            self.facts.insert(feed.identity(), facts);
-            store.put_feed_copy(&feed.identity(), &networks)?;
-            store.put_document(FACTS, &self.facts)?;
-        }
-        Ok(())
-    }
-
-    fn protect(&mut self, protected: NetworkSet) {
-        if *self.protected != protected {
-            self.copies
-                .values_mut()
-                .for_each(|copy| *copy = Copy::new(copy.all.clone(), &protected));
-            self.protected = Arc::new(protected);
-        }
-    }
-
-    fn version(&self, feed: &Feed) -> Version {
-        self.facts.get(&feed.identity()).map(|facts| facts.version.clone()).unwrap_or_default()
-    }
-
-    /// Gives what the operator should know about the new copy.
-    fn update(
-        &mut self,
-        feed: &Feed,
-        fresh: Option<Fresh>,
-        store: &Store,
-        now: Timestamp,
-    ) -> Result<Vec<String>> {
-        let (identity, mut version, mut notes) = (feed.identity(), self.version(feed), Vec::new());
-        if let Some(fresh) = fresh {
-            store.put_feed_copy(&identity, &fresh.networks)?;
-            let copy = Copy::new(Arc::new(fresh.networks), &self.protected);
-            (version, notes) = (fresh.version, fresh.problems);
-            let left_out: Vec<_> = copy
-                .left_out
-                .networks()
-                .take(SHOWN_LEFT_OUT)
-                .map(|network| network.to_string())
-                .collect();
-            if feed.is_guarded() && !left_out.is_empty() {
-                notes.push(format!(
-                    "left out as private or this host's own (see `private-entries`): {}",
-                    left_out.join(", ")
-                ));
-            }
-            self.copies.insert(identity.clone(), copy);
-        }
-        self.facts.insert(
-            identity,
-            Facts {
-                version,
-                refreshed: now,
-                owner: Some((feed.name.clone(), feed.action)),
-                is_stand_in: false,
-            },
-        );
-        store.put_document(FACTS, &self.facts)?;
-        Ok(notes.into_iter().map(|note| format!("feed {}: {note}", feed.name)).collect())
-    }
-
-    /// Reads the feeds that are files, so that they come into force with the rules that name them.
-    pub fn read_files(
-        &mut self,
-        config: &Config,
-        store: &Store,
-        now: Timestamp,
-    ) -> Result<Vec<String>> {
-        let mut notes = Vec::new();
-        for feed in config.feeds.iter().filter(|feed| feed.path.is_some()) {
-            match feeds::read_file(feed, &self.version(feed)) {
-                Ok(None) => {}
-                Ok(fresh) => notes.extend(self.update(feed, fresh, store, now)?),
-                Err(error) => notes.push(format!(
-                    "feed {} keeps its last good copy, if any: {error:#}",
-                    feed.name
-                )),
-            }
-        }
-        Ok(notes)
-    }
-}
 
 /// How fetching a feed has gone since the daemon started.
 #[derive(Default)]
@@ -221,14 +33,7 @@ impl Engine {
             }) => {
                 started.elapsed() >= feed.refresh().min(FIRST_RETRY * (1 << (failures - 1).min(8)))
             }
-            _ => match self.wanted.feeds.facts.get(&feed.identity()) {
-                Some(facts) => {
-                    facts.is_stand_in
-                        || self.clock.now().0.abs_diff(facts.refreshed.0)
-                            >= feed.refresh().as_millis() as u64
-                }
-                None => true,
-            },
+            _ => !self.wanted.feeds.is_current(feed, self.clock.now()),
         }
     }
 
@@ -288,7 +93,7 @@ impl Engine {
     pub(super) fn follow_own_networks(&mut self) -> Result<()> {
         if self.config().feeds.iter().any(Feed::is_guarded) {
             let protected = protected()?;
-            if *self.wanted.feeds.protected != protected {
+            if !self.wanted.feeds.protects(&protected) {
                 self.change(|_, wanted| {
                     wanted.feeds.protect(protected);
                     Ok(())
@@ -300,19 +105,14 @@ impl Engine {
 
     pub(super) fn feed_statuses(&self) -> Vec<FeedStatus> {
         let status = |feed: &Feed| {
-            let (identity, attempts) = (feed.identity(), self.attempts.get(&feed.name));
-            let copy = self.wanted.feeds.copies.get(&identity);
-            let left_out = copy
-                .filter(|_| feed.is_guarded())
-                .into_iter()
-                .flat_map(|copy| copy.left_out.networks());
+            let (copies, attempts) = (&self.wanted.feeds, self.attempts.get(&feed.name));
             FeedStatus {
                 name: feed.name.clone(),
                 action: feed.action,
                 location: feed.location(),
-                entries: copy.map_or(0, |copy| copy.entries),
-                left_out: left_out.take(SHOWN_LEFT_OUT).collect(),
-                refreshed: self.wanted.feeds.facts.get(&identity).map(|facts| facts.refreshed),
+                entries: copies.entries(feed),
+                left_out: copies.left_out(feed),
+                refreshed: copies.refreshed(feed),
                 refresh_seconds: feed.refresh().as_secs(),
                 failures: attempts.map_or(0, |attempts| attempts.failures),
                 problem: attempts.and_then(|attempts| attempts.problem.clone()),

@@ -3,6 +3,7 @@
 mod bans;
 mod changes;
 mod engine;
+mod feed_copies;
 mod feeds;
 mod fleet_records;
 mod fleet_sync;
