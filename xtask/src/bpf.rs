@@ -52,10 +52,12 @@ pub fn build(program: &str, workspace: &Path, target_dir: &Path) -> Result<PathB
         "the BPF toolchain (rust-src and bpf-linker) is missing\n  \
          try: cargo xtask setup, in a clone of this repository"
     );
-    let status = cargo("build", workspace, target_dir)
-        .args(["--bin", program])
-        .status()
+    // Cargo hides the output of a build script that reports an error, so the error has to carry it.
+    let built = cargo("build", workspace, target_dir)
+        .args(["--quiet", "--bin", program])
+        .output()
         .context("cannot run cargo")?;
-    ensure!(status.success(), "cannot compile the BPF program `{program}`");
+    let cause = String::from_utf8_lossy(&built.stderr);
+    ensure!(built.status.success(), "cannot compile the BPF program `{program}`:\n{cause}");
     Ok(target_dir.join(TARGET).join("bpf").join(program))
 }
