@@ -20,6 +20,8 @@ impl fmt::Display for Obstacle {
     }
 }
 
+/// Above this, mlx5 takes the program but gives it an empty first buffer, so every frame would be malformed.
+const MLX5_MTU: u32 = 3498;
 /// The largest MTU with one 4 KiB page a frame, and the kernel from which frames may span pages.
 const MTU_LIMITS: [(&str, u32, Option<KernelVersion>); 7] = [
     ("ena", 3498, None),
@@ -27,7 +29,7 @@ const MTU_LIMITS: [(&str, u32, Option<KernelVersion>); 7] = [
     ("ixgbe", 3050, None),
     ("i40e", 3046, Some((6, 4))),
     ("ice", 3046, Some((6, 3))),
-    ("mlx5_core", 3498, Some((6, 4))),
+    ("mlx5_core", MLX5_MTU, None),
     ("virtio_net", 3506, Some((6, 3))),
 ];
 const OTHER_NATIVE_DRIVERS: [&str; 16] = [
@@ -90,6 +92,11 @@ impl Nic {
             bond_members: members.map(|member| Self::of(member, &[])).collect(),
             driver,
         }
+    }
+
+    fn hides_headers(&self) -> bool {
+        (self.driver == "mlx5_core" && self.mtu > MLX5_MTU)
+            || self.bond_members.iter().any(Self::hides_headers)
     }
 
     pub fn obstacles(&self, kernel: KernelVersion) -> Vec<Obstacle> {
@@ -166,6 +173,13 @@ impl Nic {
     }
 }
 
+/// The one obstacle that a driver does not refuse by itself.
+pub fn check_headers_are_in_reach(interface: &Interface) -> anyhow::Result<()> {
+    let nic = Nic::of(interface, &Interface::all()?);
+    anyhow::ensure!(!nic.hides_headers(), "the headers are not in a frame's first buffer");
+    Ok(())
+}
+
 /// Linux tells a link's creator only an error number, so the reason is worked out here.
 pub fn why_not_native(interface: &Interface, error: &anyhow::Error) -> String {
     let nic = Nic::of(interface, &Interface::all().unwrap_or_default());
@@ -186,6 +200,17 @@ mod tests {
 
     fn fixes(nic: Nic, kernel: KernelVersion) -> Vec<String> {
         nic.obstacles(kernel).into_iter().map(|obstacle| obstacle.fix).collect()
+    }
+
+    #[test]
+    fn mlx5_with_jumbo_frames_is_kept_out_of_native_mode() {
+        let jumbo = || nic("mlx5_core", 9000);
+        let bond = Nic { bond_members: vec![jumbo()], ..nic("bonding", 9000) };
+        assert_eq!(
+            [jumbo(), bond, nic("mlx5_core", 3498), nic("ice", 9000)].map(|n| n.hides_headers()),
+            [true, true, false, false]
+        );
+        assert_eq!(fixes(jumbo(), (6, 12)), ["ip link set eth0 mtu 3498"]);
     }
 
     #[test]
