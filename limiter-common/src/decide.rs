@@ -3,9 +3,10 @@
 use crate::{
     address::Address,
     cpu::Cpu,
+    frame::Frame,
     known::Shortage,
     outcome::{Outcome, Reason},
-    packet::{Frame, TCP, UDP, kind},
+    packet::{TCP, UDP, kind},
     policy::{NO_RULE, Policy, Rule},
     ranges::Listing,
     refusal::Refusal,
@@ -19,7 +20,7 @@ use core::hint::{black_box, cold_path};
 #[inline(always)]
 pub fn decide(frame: &impl Frame, policy: &Policy, tables: &impl Tables, cpu: &mut Cpu) -> Outcome {
     cpu.catch_up(tables);
-    if let Err(reason) = cpu.job.packet.read(frame) {
+    if let Err(reason) = frame.parse(&mut cpu.job.packet) {
         cold_path();
         cpu.job.packet.source = Address::default();
         return Decision { policy, tables, cpu }.outcome(NO_RULE, reason, false);

@@ -13,6 +13,7 @@ pub mod ban;
 pub mod bucket;
 pub mod cpu;
 pub mod decide;
+pub mod frame;
 pub mod known;
 pub mod outcome;
 pub mod packet;

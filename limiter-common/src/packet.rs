@@ -1,8 +1,8 @@
 //! Reads the headers that a decision needs, from either address family, into one struct.
 
-use crate::{address::Address, outcome::Reason};
+use crate::{address::Address, frame::Headers, outcome::Reason};
 use bytemuck::{Pod, Zeroable};
-use core::hint::cold_path;
+use core::{hint::cold_path, ops::Deref};
 use network_types::{
     eth::EthHdr,
     ip::{Ipv4Hdr, Ipv6Hdr},
@@ -21,6 +21,8 @@ pub const NO_PORT: u32 = 1 << 16;
 
 const ETHER_V4: u16 = 0x0800;
 const ETHER_V6: u16 = 0x86dd;
+const VLAN: u16 = 0x8100;
+const OUTER_VLAN: u16 = 0x88a8;
 const MAX_VLAN_TAGS: usize = 2;
 /// RFC 8200 orders at most seven before the payload.
 const MAX_EXTENSION_HEADERS: usize = 8;
@@ -36,37 +38,6 @@ pub mod kind {
     /// These two are settled before any rule.
     pub const NEIGHBOR_DISCOVERY: u32 = 515;
     pub const HIDDEN: u32 = 516;
-}
-
-/// A header that may be read from any bytes at any offset.
-///
-/// # Safety
-/// The type must have alignment 1 and be valid for every bit pattern.
-pub unsafe trait Header: Sized {
-    fn at_start_of(bytes: &[u8]) -> Option<&Self> {
-        // SAFETY: the bytes are there, and the trait allows any of them at any address.
-        (bytes.len() >= size_of::<Self>()).then(|| unsafe { &*bytes.as_ptr().cast() })
-    }
-}
-// SAFETY: plain bytes.
-unsafe impl<const N: usize> Header for [u8; N] {}
-// SAFETY: a packed struct of integers.
-unsafe impl Header for EthHdr {}
-// SAFETY: a packed struct of integers.
-unsafe impl Header for VlanHdr {}
-// SAFETY: a `repr(C)` struct of bytes.
-unsafe impl Header for Ipv4Hdr {}
-// SAFETY: a `repr(C)` struct of bytes.
-unsafe impl Header for Ipv6Hdr {}
-
-/// A received frame, and what the host that received it knows about it.
-pub trait Frame {
-    /// Length on the wire, which may exceed what `header` can reach.
-    fn wire_len(&self) -> u32;
-    fn has_ethernet(&self) -> bool;
-    fn header<H: Header>(&self, offset: u32) -> Option<&H>;
-    /// Whether a TCP connection or a connected UDP socket of this host expects the packet.
-    fn has_socket(&self, packet: &Packet) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -95,8 +66,8 @@ struct Payload {
 impl Packet {
     /// Fails with the reason that settles a frame without a readable IP header.
     #[inline(always)]
-    pub fn read(&mut self, frame: &impl Frame) -> Result<(), Reason> {
-        self.frame_len = frame.wire_len();
+    pub fn read(&mut self, frame: &impl Headers, frame_len: u32) -> Result<(), Reason> {
+        self.frame_len = frame_len;
         self.source_port = NO_PORT;
         self.destination_port = NO_PORT;
         self.kind = kind::HIDDEN;
@@ -106,17 +77,21 @@ impl Packet {
         match ethernet.map(|header| u16::from_be(header.ether_type)) {
             Some(ETHER_V4) => self.read_v4(frame, UNTAGGED),
             Some(ETHER_V6) => self.read_v6(frame, UNTAGGED),
-            _ => match network_layer(frame)? {
-                (Family::V4, start) => self.read_v4(frame, start),
-                (Family::V6, start) => self.read_v6(frame, start),
-            },
+            _ => {
+                cold_path();
+                let start = link_len(frame);
+                match Family::after(frame, start)? {
+                    Family::V4 => self.read_v4(frame, start),
+                    Family::V6 => self.read_v6(frame, start),
+                }
+            }
         }
         .ok_or(Reason::Malformed)
     }
 
     #[inline(always)]
-    fn read_v4(&mut self, frame: &impl Frame, start: u32) -> Option<()> {
-        let ip: &Ipv4Hdr = frame.header(start)?;
+    fn read_v4(&mut self, frame: &impl Headers, start: u32) -> Option<()> {
+        let ip = frame.header::<Ipv4Hdr>(start)?;
         let header_len = u32::from(ip.vihl & 0xf) * 4;
         let len = u32::from(u16::from_be_bytes(ip.tot_len));
         let end = start + len;
@@ -138,8 +113,8 @@ impl Packet {
     }
 
     #[inline(always)]
-    fn read_v6(&mut self, frame: &impl Frame, start: u32) -> Option<()> {
-        let ip: &Ipv6Hdr = frame.header(start)?;
+    fn read_v6(&mut self, frame: &impl Headers, start: u32) -> Option<()> {
+        let ip = frame.header::<Ipv6Hdr>(start)?;
         self.ip_len = Ipv6Hdr::LEN as u32 + u32::from(u16::from_be_bytes(ip.payload_len));
         let (start, end) = (start + Ipv6Hdr::LEN as u32, start + self.ip_len);
         self.source = Address::v6(ip.src_addr);
@@ -156,7 +131,7 @@ impl Packet {
 
     /// Leaves `kind` hidden if the extension headers are cut short or too many.
     #[inline(always)]
-    fn read_chain(&mut self, frame: &impl Frame, mut payload: Payload) -> Option<()> {
+    fn read_chain(&mut self, frame: &impl Headers, mut payload: Payload) -> Option<()> {
         const HOP_BY_HOP: u8 = 0;
         const ROUTING: u8 = 43;
         const FRAGMENT: u8 = 44;
@@ -170,7 +145,7 @@ impl Packet {
                 return None;
             }
             headers += 1;
-            let &[next, len, offset_high, offset_low, ..] = payload.first::<8>(frame)?;
+            let [next, len, offset_high, offset_low, ..] = *payload.first::<8>(frame)?;
             payload.start += match payload.protocol {
                 FRAGMENT if u16::from_be_bytes([offset_high, offset_low]) >> 3 != 0 => {
                     self.kind = kind::LATER_FRAGMENT + u32::from(next);
@@ -190,13 +165,13 @@ impl Packet {
 
     /// Leaves `kind` hidden if the fields that rules match on are missing.
     #[inline(always)]
-    fn read_transport(&mut self, frame: &impl Frame, payload: Payload) -> Option<()> {
+    fn read_transport(&mut self, frame: &impl Headers, payload: Payload) -> Option<()> {
         const SYN: u8 = 0x02;
         const ACK: u8 = 0x10;
         let plain = u32::from(payload.protocol);
         self.kind = match payload.protocol {
             TCP => {
-                let &[a, b, c, d, .., flags] = payload.first::<14>(frame)?;
+                let [a, b, c, d, .., flags] = *payload.first::<14>(frame)?;
                 self.set_ports([a, b, c, d]);
                 if flags & (SYN | ACK) == SYN { kind::TCP_SYN } else { plain }
             }
@@ -226,7 +201,7 @@ impl Packet {
 impl Payload {
     /// Stops at the end of the IP packet, so that padding cannot pose as a header.
     #[inline(always)]
-    fn first<'a, const N: usize>(&self, frame: &'a impl Frame) -> Option<&'a [u8; N]> {
+    fn first<const N: usize>(&self, frame: &impl Headers) -> Option<impl Deref<Target = [u8; N]>> {
         if self.start + N as u32 > self.end {
             return None;
         }
@@ -239,28 +214,41 @@ pub(crate) enum Family {
     V6,
 }
 
-#[inline(always)]
-pub(crate) fn network_layer(frame: &impl Frame) -> Result<(Family, u32), Reason> {
-    cold_path();
-    if !frame.has_ethernet() {
-        return match frame.header(0).map(|&[first, _]: &[u8; 2]| first >> 4) {
-            Some(4) => Ok((Family::V4, 0)),
-            Some(6) => Ok((Family::V6, 0)),
-            _ => Err(Reason::Malformed),
-        };
-    }
-    let mut ether_type = frame.header::<EthHdr>(0).ok_or(Reason::Malformed)?.ether_type;
-    let mut start = EthHdr::LEN as u32;
-    for _ in 0..=MAX_VLAN_TAGS {
-        match u16::from_be(ether_type) {
-            ETHER_V4 => return Ok((Family::V4, start)),
-            ETHER_V6 => return Ok((Family::V6, start)),
-            0x8100 | 0x88a8 => {
-                ether_type = frame.header::<VlanHdr>(start).ok_or(Reason::Malformed)?.ether_type;
-                start += VlanHdr::LEN as u32;
-            }
-            _ => return Err(Reason::NotIp),
+impl Family {
+    /// Of the packet that follows `link_len` bytes of link headers.
+    #[inline(always)]
+    pub(crate) fn after(frame: &impl Headers, link_len: u32) -> Result<Self, Reason> {
+        if !frame.has_ethernet() {
+            return match frame.header::<[u8; 2]>(0).map(|bytes| bytes[0] >> 4) {
+                Some(4) => Ok(Self::V4),
+                Some(6) => Ok(Self::V6),
+                _ => Err(Reason::Malformed),
+            };
+        }
+        match ether_type_before(frame, link_len) {
+            Some(ETHER_V4) => Ok(Self::V4),
+            Some(ETHER_V6) => Ok(Self::V6),
+            Some(VLAN | OUTER_VLAN) | None => Err(Reason::Malformed),
+            Some(_) => Err(Reason::NotIp),
         }
     }
-    Err(Reason::Malformed)
+}
+
+/// The length of the Ethernet header and its VLAN tags.
+#[inline(always)]
+pub(crate) fn link_len(frame: &impl Headers) -> u32 {
+    if !frame.has_ethernet() {
+        return 0;
+    }
+    let mut len = EthHdr::LEN as u32;
+    for _ in 0..MAX_VLAN_TAGS {
+        let Some(VLAN | OUTER_VLAN) = ether_type_before(frame, len) else { break };
+        len += VlanHdr::LEN as u32;
+    }
+    len
+}
+
+#[inline(always)]
+fn ether_type_before(frame: &impl Headers, offset: u32) -> Option<u16> {
+    frame.header(offset - 2).map(|bytes| u16::from_be_bytes(*bytes))
 }

@@ -2,7 +2,8 @@
 
 use crate::{
     address::Address,
-    packet::{Family, Frame, ICMP, ICMPV6, Packet, TCP, UDP, kind, network_layer},
+    frame::Headers,
+    packet::{Family, ICMP, ICMPV6, Packet, TCP, UDP, kind, link_len},
 };
 use bytemuck::{Pod, Zeroable};
 
@@ -37,17 +38,17 @@ pub fn deserves_reply(packet: &Packet) -> bool {
 impl Reply {
     /// Fails for what an ordinary client never sends first: fragments, options, extension headers.
     #[inline(always)]
-    pub fn build(&mut self, frame: &impl Frame) -> Option<()> {
-        let link: &[u8; MAX_LINK_LEN] = frame.header(0).filter(|_| frame.has_ethernet())?;
+    pub fn build(&mut self, frame: &impl Headers) -> Option<()> {
+        let link = frame.header::<[u8; MAX_LINK_LEN]>(0).filter(|_| frame.has_ethernet())?;
         if (link[0] | link[6]) & 1 != 0 {
             return None;
         }
         self.link = *link;
         self.link[..6].copy_from_slice(&link[6..12]);
         self.link[6..12].copy_from_slice(&link[..6]);
-        let (family, start) = network_layer(frame).ok()?;
+        let start = link_len(frame);
         self.link_len = start as u8;
-        match family {
+        match Family::after(frame, start).ok()? {
             Family::V4 => self.build_v4(frame, start),
             Family::V6 => self.build_v6(frame, start),
         }
@@ -81,10 +82,10 @@ impl Reply {
     }
 
     #[inline(always)]
-    fn build_v4(&mut self, frame: &impl Frame, start: u32) -> Option<()> {
-        let request: &[u8; 28] = frame.header(start)?;
-        let &[0x45, _, _, _, _, _, flags, 0, _, protocol, _, _, s0, s1, s2, s3, d0, d1, d2, d3, ..] =
-            request
+    fn build_v4(&mut self, frame: &impl Headers, start: u32) -> Option<()> {
+        let request = frame.header::<[u8; 28]>(start)?;
+        let [0x45, _, _, _, _, _, flags, 0, _, protocol, _, _, s0, s1, s2, s3, d0, d1, d2, d3, ..] =
+            *request
         else {
             return None;
         };
@@ -93,7 +94,7 @@ impl Reply {
         }
         self.put(12, [d0, d1, d2, d3, s0, s1, s2, s3]);
         let (protocol, len) = if protocol == TCP {
-            self.put_reset(12, 20, frame.header(start + 20)?)?;
+            self.put_reset(12, 20, &*frame.header(start + 20)?)?;
             (TCP, 40)
         } else {
             self.put(20, [3, 13, 0, 0, 0, 0, 0, 0]);
@@ -108,12 +109,12 @@ impl Reply {
     }
 
     #[inline(always)]
-    fn build_v6(&mut self, frame: &impl Frame, start: u32) -> Option<()> {
-        let request: &[u8; 48] = frame.header(start)?;
+    fn build_v6(&mut self, frame: &impl Headers, start: u32) -> Option<()> {
+        let request = frame.header::<[u8; 48]>(start)?;
         self.packet[8..24].copy_from_slice(&request[24..40]);
         self.packet[24..40].copy_from_slice(&request[8..24]);
         let (protocol, len) = match request[6] {
-            TCP => self.put_reset(8, 40, frame.header(start + 40)?).map(|()| (TCP, 20))?,
+            TCP => self.put_reset(8, 40, &*frame.header(start + 40)?).map(|()| (TCP, 20))?,
             UDP => {
                 self.put(40, [1, 1, 0, 0, 0, 0, 0, 0]);
                 self.put(48, *request);

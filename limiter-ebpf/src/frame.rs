@@ -1,15 +1,17 @@
-//! The frame as XDP hands it over.
+//! The frame as XDP hands it over: in one buffer, or spread over several.
 
+use crate::socket;
 use aya_ebpf::{
     Global,
-    bindings::{
-        BPF_F_CURRENT_NETNS, BPF_TCP_CLOSE, BPF_TCP_ESTABLISHED, BPF_TCP_LISTEN,
-        BPF_TCP_NEW_SYN_RECV, BPF_TCP_SYN_RECV, BPF_TCP_TIME_WAIT, bpf_sock,
-    },
-    helpers::{bpf_sk_lookup_udp, bpf_sk_release, bpf_skc_lookup_tcp, bpf_xdp_get_buff_len},
+    helpers::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes},
     programs::XdpContext,
 };
-use limiter_common::packet::{Frame, Header, Packet, TCP};
+use core::{hint::cold_path, mem::MaybeUninit, ops::Deref};
+use limiter_common::{
+    frame::{Frame, Header, Headers},
+    outcome::Reason,
+    packet::Packet,
+};
 
 /// Zero on interfaces whose frames start at the IP header, such as tun and WireGuard.
 #[unsafe(no_mangle)]
@@ -17,73 +19,80 @@ static HAS_ETHERNET: Global<u8> = Global::new(1);
 
 /// The verifier needs a bound on offsets. No header chain that the parser follows is longer.
 const OFFSET_MASK: u32 = 0x7fff;
+/// A shorter first buffer was not cut for lack of room.
+const SHORTEST_FULL_BUFFER: u32 = 1024;
 
+/// Its headers are those in the first buffer, which can be read in place.
 pub struct XdpFrame<'a>(pub &'a XdpContext);
 
 impl Frame for XdpFrame<'_> {
     #[inline(always)]
-    fn wire_len(&self) -> u32 {
+    fn parse(&self, packet: &mut Packet) -> Result<(), Reason> {
+        let first_len = (self.0.data_end() - self.0.data()) as u32;
+        let parsed = packet.read(self, first_len);
+        // The IP packet ends in a buffer with room to spare, so asking for the length can be saved.
+        if parsed.is_ok() && first_len < SHORTEST_FULL_BUFFER {
+            return parsed;
+        }
+        cold_path();
         // SAFETY: the context is this program's own.
-        unsafe { bpf_xdp_get_buff_len(self.0.ctx) as u32 }
+        let frame_len = unsafe { bpf_xdp_get_buff_len(self.0.ctx) } as u32;
+        if frame_len == first_len { parsed } else { parse_all_buffers(self.0, packet, frame_len) }
     }
 
+    #[inline(always)]
+    fn has_socket(&self, packet: &Packet) -> bool {
+        socket::has_socket(self.0, packet)
+    }
+}
+
+impl Headers for XdpFrame<'_> {
     #[inline(always)]
     fn has_ethernet(&self) -> bool {
         HAS_ETHERNET.load() != 0
     }
 
     #[inline(always)]
-    fn header<H: Header>(&self, offset: u32) -> Option<&H> {
+    fn header<H: Header>(&self, offset: u32) -> Option<impl Deref<Target = H>> {
         let start = self.0.data() + (offset & OFFSET_MASK) as usize;
         // SAFETY: the header lies inside the first buffer, and `Header` allows any bytes.
         (start + size_of::<H>() <= self.0.data_end()).then(|| unsafe { &*(start as *const H) })
     }
-
-    #[inline(always)]
-    fn has_socket(&self, packet: &Packet) -> bool {
-        has_socket(self.0, packet)
-    }
 }
 
 #[inline(never)]
-fn has_socket(ctx: &XdpContext, packet: &Packet) -> bool {
-    let (source, destination) = (packet.source, packet.destination);
-    let ports = u64::from((packet.source_port << 16 | packet.destination_port).to_be());
-    // `bpf_sock_tuple`: source, destination, and their ports, all in network order.
-    let (mut tuple, len) = if source.is_v4() {
-        ([(source.low << 32 | destination.low & 0xffff_ffff).to_be(), ports, 0, 0, 0], 12)
-    } else {
-        let [a, b, c, d] = [source.high, source.low, destination.high, destination.low];
-        ([a.to_be(), b.to_be(), c.to_be(), d.to_be(), ports], 36)
-    };
-    let (ctx, tuple, netns) =
-        (ctx.ctx.cast(), tuple.as_mut_ptr().cast(), BPF_F_CURRENT_NETNS as u64);
-    // SAFETY: the tuple holds `len` bytes, and each socket is released once.
-    unsafe {
-        if packet.kind == u32::from(TCP) {
-            // A forger can reach a listener, and create a half-open connection.
-            let state = state_of(bpf_skc_lookup_tcp(ctx, tuple, len, netns, 0));
-            !matches!(
-                state,
-                BPF_TCP_LISTEN
-                    | BPF_TCP_CLOSE
-                    | BPF_TCP_NEW_SYN_RECV
-                    | BPF_TCP_SYN_RECV
-                    | BPF_TCP_TIME_WAIT
-            )
-        } else {
-            state_of(bpf_sk_lookup_udp(ctx, tuple, len, netns, 0)) == BPF_TCP_ESTABLISHED
+fn parse_all_buffers(ctx: &XdpContext, packet: &mut Packet, frame_len: u32) -> Result<(), Reason> {
+    packet.read(&AllBuffers(ctx), frame_len)
+}
+
+/// Headers can be in any buffer: with a jumbo MTU, mlx5 leaves the first one empty.
+struct AllBuffers<'a>(&'a XdpContext);
+
+impl Headers for AllBuffers<'_> {
+    #[inline(always)]
+    fn has_ethernet(&self) -> bool {
+        XdpFrame(self.0).has_ethernet()
+    }
+
+    #[inline(always)]
+    fn header<H: Header>(&self, offset: u32) -> Option<impl Deref<Target = H>> {
+        let mut copy = MaybeUninit::<H>::uninit();
+        // SAFETY: the helper fills all of `copy` or fails, and `Header` allows any bytes.
+        unsafe {
+            let (to, len) = (copy.as_mut_ptr().cast(), size_of::<H>() as u32);
+            (bpf_xdp_load_bytes(self.0.ctx, offset, to, len) == 0)
+                .then(|| Copied(copy.assume_init()))
         }
     }
 }
 
-/// Releases the socket, which must be null or come from a lookup.
-#[inline(always)]
-unsafe fn state_of(socket: *mut bpf_sock) -> u32 {
-    // SAFETY: the caller promises a socket that is held.
-    unsafe {
-        let Some(state) = socket.as_ref().map(|socket| socket.state) else { return BPF_TCP_CLOSE };
-        bpf_sk_release(socket.cast());
-        state
+struct Copied<H>(H);
+
+impl<H> Deref for Copied<H> {
+    type Target = H;
+
+    #[inline(always)]
+    fn deref(&self) -> &H {
+        &self.0
     }
 }

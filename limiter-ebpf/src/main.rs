@@ -5,6 +5,7 @@
 mod frame;
 mod maps;
 mod reject;
+mod socket;
 mod witness;
 
 use aya_ebpf::{

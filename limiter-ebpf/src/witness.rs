@@ -8,8 +8,8 @@ use aya_ebpf::{helpers::bpf_xdp_load_bytes, programs::XdpContext};
 use core::hint::{black_box, cold_path};
 use limiter_common::{
     cpu::Cpu,
+    frame::Headers,
     outcome::Outcome,
-    packet::Frame,
     sample::{CAPTURED_BYTES, Sample},
     tables::{Control, Tables},
 };

@@ -84,9 +84,7 @@ impl Pins {
             anyhow::Ok(Attached { mode, program_id })
         };
         if wanted != XdpMode::Generic {
-            let native = driver::check_headers_are_in_reach(interface)
-                .and_then(|()| attach(XdpMode::Native, programs::XdpMode::Driver));
-            let reason = match native {
+            let reason = match attach(XdpMode::Native, programs::XdpMode::Driver) {
                 Ok(attached) => return Ok(attached),
                 Err(error) => driver::why_not_native(interface, &error),
             };

@@ -20,8 +20,6 @@ impl fmt::Display for Obstacle {
     }
 }
 
-/// Above this, mlx5 takes the program but gives it an empty first buffer, so every frame would be malformed.
-const MLX5_MTU: u32 = 3498;
 /// The largest MTU with one 4 KiB page a frame, and the kernel from which frames may span pages.
 const MTU_LIMITS: [(&str, u32, Option<KernelVersion>); 7] = [
     ("ena", 3498, None),
@@ -29,7 +27,7 @@ const MTU_LIMITS: [(&str, u32, Option<KernelVersion>); 7] = [
     ("ixgbe", 3050, None),
     ("i40e", 3046, Some((6, 4))),
     ("ice", 3046, Some((6, 3))),
-    ("mlx5_core", MLX5_MTU, None),
+    ("mlx5_core", 3498, Some((6, 4))),
     ("virtio_net", 3506, Some((6, 3))),
 ];
 const OTHER_NATIVE_DRIVERS: [&str; 16] = [
@@ -94,11 +92,6 @@ impl Nic {
         }
     }
 
-    fn hides_headers(&self) -> bool {
-        (self.driver == "mlx5_core" && self.mtu > MLX5_MTU)
-            || self.bond_members.iter().any(Self::hides_headers)
-    }
-
     pub fn obstacles(&self, kernel: KernelVersion) -> Vec<Obstacle> {
         let Self { name, driver, mtu, queues, .. } = self;
         let mut found = Vec::new();
@@ -143,7 +136,7 @@ impl Nic {
         for offload in ["rx-lro", "rx-gro-hw"] {
             let is_on = self.offloads.iter().any(|on| on == offload);
             unless(
-                !is(&["gve", "mlx5_core"]) || !is_on,
+                !is(&["gve", "ixgbe", "mlx5_core"]) || !is_on,
                 format!("{driver} cannot have XDP while {offload} is on"),
                 format!("ethtool -K {name} {offload} off"),
             );
@@ -173,13 +166,6 @@ impl Nic {
     }
 }
 
-/// The one obstacle that a driver does not refuse by itself.
-pub fn check_headers_are_in_reach(interface: &Interface) -> anyhow::Result<()> {
-    let nic = Nic::of(interface, &Interface::all()?);
-    anyhow::ensure!(!nic.hides_headers(), "the headers are not in a frame's first buffer");
-    Ok(())
-}
-
 /// Linux tells a link's creator only an error number, so the reason is worked out here.
 pub fn why_not_native(interface: &Interface, error: &anyhow::Error) -> String {
     let nic = Nic::of(interface, &Interface::all().unwrap_or_default());
@@ -203,17 +189,6 @@ mod tests {
     }
 
     #[test]
-    fn mlx5_with_jumbo_frames_is_kept_out_of_native_mode() {
-        let jumbo = || nic("mlx5_core", 9000);
-        let bond = Nic { bond_members: vec![jumbo()], ..nic("bonding", 9000) };
-        assert_eq!(
-            [jumbo(), bond, nic("mlx5_core", 3498), nic("ice", 9000)].map(|n| n.hides_headers()),
-            [true, true, false, false]
-        );
-        assert_eq!(fixes(jumbo(), (6, 12)), ["ip link set eth0 mtu 3498"]);
-    }
-
-    #[test]
     fn each_obstacle_comes_with_its_command() {
         let queues = Queues { used: 8, most: 8, are_combined: true };
         assert_eq!(
@@ -229,10 +204,12 @@ mod tests {
             fixes(gve, (6, 12)),
             ["ethtool -L eth0 rx 4 tx 4", "ethtool -K eth0 rx-lro off"]
         );
-        assert_eq!(
-            (fixes(nic("ice", 9000), (6, 1)).len(), fixes(nic("ice", 9000), (6, 12)).len()),
-            (1, 0)
-        );
+        let ixgbe = Nic { offloads: vec!["rx-lro".into()], ..nic("ixgbe", 1500) };
+        assert_eq!(fixes(ixgbe, (6, 12)), ["ethtool -K eth0 rx-lro off"]);
+        for driver in ["i40e", "ice", "mlx5_core", "virtio_net"] {
+            let obstacles = |kernel| fixes(nic(driver, 9000), kernel).len();
+            assert_eq!([(6, 1), (6, 12)].map(obstacles), [1, 0], "{driver}");
+        }
         let virtio = |bits: &str| {
             fixes(Nic { virtio_features: bits.into(), ..nic("virtio_net", 1500) }, (6, 1)).len()
         };

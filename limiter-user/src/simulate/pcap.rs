@@ -1,13 +1,17 @@
 //! Reads pcap and pcapng files, and presents each packet as the NIC would have.
 
 use anyhow::{Context, Error, Result, bail};
-use limiter_common::packet::{Frame, Header, Packet};
+use limiter_common::{
+    frame::{Frame, Header, Headers},
+    outcome::Reason,
+    packet::Packet,
+};
 use pcap_file::{
     DataLink,
     pcap::{PcapReader, PcapTsResolution},
     pcapng::{Block, PcapNgReader, blocks::enhanced_packet::EnhancedPacketOption},
 };
-use std::{cell::Cell, io::Read, time::Duration};
+use std::{cell::Cell, io::Read, ops::Deref, time::Duration};
 
 const ETHERNET_LEN: usize = 14;
 /// The packet type in a Linux cooked header, and the direction in a pcapng block.
@@ -67,15 +71,21 @@ impl<'a> Recorded<'a> {
 }
 
 impl Frame for Recorded<'_> {
-    fn wire_len(&self) -> u32 {
-        self.wire_len
+    fn parse(&self, packet: &mut Packet) -> Result<(), Reason> {
+        packet.read(self, self.wire_len)
     }
 
+    fn has_socket(&self, _: &Packet) -> bool {
+        false
+    }
+}
+
+impl Headers for Recorded<'_> {
     fn has_ethernet(&self) -> bool {
         self.ethernet.is_some()
     }
 
-    fn header<H: Header>(&self, offset: u32) -> Option<&H> {
+    fn header<H: Header>(&self, offset: u32) -> Option<impl Deref<Target = H>> {
         let (offset, ethernet) =
             (offset as usize, self.ethernet.as_ref().map_or(&[][..], |header| header));
         let header = H::at_start_of(
@@ -87,10 +97,6 @@ impl Frame for Recorded<'_> {
             earlier || header.is_none() && offset + size_of::<H>() <= self.wire_len as usize
         });
         header
-    }
-
-    fn has_socket(&self, _: &Packet) -> bool {
-        false
     }
 }
 

@@ -19,8 +19,10 @@ fn shapes(source: &str) -> Vec<Frame> {
         Frame { protocol: 47, ..plain() },
         Frame { protocol: 132, ..plain() },
         Frame { protocol: 253, ..plain() },
-        // Longer than a page, so the kernel splits it over buffers.
+        plain().with_len(1500),
+        // Longer than a page, so the kernel splits them over buffers.
         plain().with_len(9000),
+        Frame { options: 8, vlan_tags: 2, ..plain().tcp(SYN) }.with_len(9000),
     ]
 }
 
@@ -61,6 +63,26 @@ fn a_frame_in_several_buffers_costs_its_whole_length() {
     let kernel = Kernel::new(&one_rule("per-source = { bandwidth = '18kB/s' }"));
     assert_eq!(kernel.passed_of(5, &Frame::from("198.51.100.7").with_len(9000)), 2);
     assert_eq!(kernel.counts()[&("all".into(), "pass", "within_limit")].bytes, 18_000);
+    let mut padded = Frame::from("198.51.100.8").bytes();
+    padded.resize(9000, 0);
+    assert_eq!([(); 3].map(|()| kernel.passes_bytes(&padded)), [true, true, false]);
+}
+
+#[test]
+fn headers_are_found_beyond_the_first_buffer() {
+    let kernel = Kernel::new(&one_rule("ports = [53]\nper-source = { rate = '0/s' }"));
+    for (port, reason) in [(53, "per_source"), (54, "no_rule")] {
+        let plain = Frame::from("2001:db8::5").to_port(port).bytes();
+        let (front, udp) = plain.split_at(54);
+        // Two destination options of the greatest length put the ports past the first page.
+        let options = |next: u8| [&[next, 255][..], &[0; 2046]].concat();
+        let mut bytes = [front, &options(60), &options(17), udp].concat();
+        bytes[18..20].copy_from_slice(&(4096 + udp.len() as u16).to_be_bytes());
+        bytes[20] = 60;
+        assert_eq!(kernel.reason_of_bytes(&bytes), reason);
+        bytes.pop();
+        assert_eq!(kernel.reason_of_bytes(&bytes), "malformed");
+    }
 }
 
 #[test]
