@@ -15,6 +15,7 @@ use std::{
     fs::{self, File},
     io::{Read, Write},
     net::TcpStream,
+    path::PathBuf,
     process::{Command, ExitStatus},
 };
 
@@ -49,6 +50,8 @@ pub struct Host {
     process: Option<Process>,
     pub wire: Wire,
     pub files: Sandbox,
+    /// Another build to run, instead of the one beside this program.
+    pub binary: Option<PathBuf>,
     /// For the daemon.
     pub environment: Vec<(&'static str, String)>,
 }
@@ -69,7 +72,8 @@ impl Host {
     }
 
     pub fn command(&self, words: &str) -> Command {
-        let mut command = self.wire.host.command(built("limiter"));
+        let mut command =
+            self.wire.host.command(self.binary.clone().unwrap_or_else(|| built("limiter")));
         command.args(words.split_whitespace()).current_dir(self.files.path(""));
         command
             .env("LIMITER_SOCKET", self.files.path("socket"))

@@ -19,6 +19,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   test-kernels [SERIES]  run the kernel tests on Debian's 6.1 and 6.12, under QEMU
   lint                   check formatting, and run clippy on all crates
   bench [TABLE]          measure cost against other limiters
+  bench against BINARY   measure cost against another build of limiter
   soak                   kill the daemon 200 times under flood, then watch it for ten minutes
   package                build a .deb and a tarball under target/dist";
 

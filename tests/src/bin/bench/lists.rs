@@ -1,7 +1,7 @@
 //! A feed of a million entries: loading it, and living with it.
 
 use crate::{
-    packet_cost::{Case, PER_SOURCE, SPOOFED, limiter, measure},
+    packet_cost::{Case, PER_SOURCE, ROUNDS, SPOOFED, limiter, measure},
     series::{Series, heading, timed},
 };
 use limiter_tests::{baselines::Baselines, daemon::Host, frame::Frame, kernel::one_rule};
@@ -65,7 +65,7 @@ pub fn run() {
             })
         })
         .collect();
-    let gross = measure(&cases);
+    let gross = measure(&cases, ROUNDS);
     heading(
         "Nanoseconds a packet above the floor, with a million entries listed",
         &["Traffic", "Textbook", "limiter", "Times faster"],

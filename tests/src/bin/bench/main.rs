@@ -1,6 +1,7 @@
 //! `cargo xtask bench`. Contenders take turns within each round, so that a slow minute of the
 //! machine hits them all alike.
 
+mod builds;
 mod daemon;
 mod lists;
 mod packet_cost;
@@ -19,6 +20,11 @@ fn main() {
         ("redis", redis::run),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
+    if let [word, binary] = &wanted[..]
+        && word == "against"
+    {
+        return builds::compare(std::fs::canonicalize(binary).expect("there is no such binary"));
+    }
     let names = tables.map(|(name, _)| name);
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the tables are {names:?}");
     for (name, run) in tables {

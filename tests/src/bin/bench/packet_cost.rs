@@ -12,14 +12,14 @@ use limiter_tests::{
 use limiter_user::datapath::TimeSource;
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
-const ROUNDS: usize = 11;
+pub const ROUNDS: usize = 11;
 pub const SPOOFED: u32 = u32::MAX;
 pub const PER_SOURCE: &str = "per-source = { rate = '100/s' }";
 /// Long enough for the start of a run not to matter.
 const NANOSECONDS_A_RUN: f64 = 1e8;
 
 /// Five networks of each family.
-fn lists() -> String {
+pub fn lists() -> String {
     let networks = |list: &str, from: u8, to: u8| {
         let entries: Vec<_> =
             (from..to).map(|n| format!("'{n}.7.0.0/24', '2001:{n}::/48'")).collect();
@@ -60,7 +60,10 @@ impl Case<'_> {
 }
 
 /// Nanoseconds a packet for each case, the driver's own included.
-pub fn measure<K: Ord + Copy + Send + Sync>(cases: &[(K, Case)]) -> BTreeMap<K, Series> {
+pub fn measure<K: Ord + Copy + Send + Sync>(
+    cases: &[(K, Case)],
+    rounds: usize,
+) -> BTreeMap<K, Series> {
     let (mut driver, mut results) = (Baselines::default(), BTreeMap::<_, Series>::new());
     // Socket lookups happen in the caller's namespace.
     Namespace::default().enter(|| {
@@ -68,7 +71,7 @@ pub fn measure<K: Ord + Copy + Send + Sync>(cases: &[(K, Case)]) -> BTreeMap<K, 
             driver.aim(case.program, case.sources);
             driver.drive(&case.frame.bytes(), 2_000_000);
         }
-        for (key, case) in (0..ROUNDS).flat_map(|_| cases) {
+        for (key, case) in (0..rounds).flat_map(|_| cases) {
             let packets = case.prepare(&mut driver);
             results.entry(*key).or_default().0.push(driver.drive(&case.frame.bytes(), packets));
         }
@@ -121,7 +124,7 @@ pub fn run() {
     for (name, kernel, frame, sources) in others {
         cases.push(((name, "v4"), Case { program: kernel.xdp(), frame, sources }));
     }
-    let gross = measure(&cases);
+    let gross = measure(&cases, ROUNDS);
     let floor = &gross[&("", "floor")];
     let net = |name, contender| gross[&(name, contender)].minus(floor);
 

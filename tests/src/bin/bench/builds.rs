@@ -1,0 +1,59 @@
+//! What a packet costs in this build, against another build of `limiter`.
+
+use crate::{
+    packet_cost::{Case, PER_SOURCE, SPOOFED, lists, measure},
+    series::{Series, heading},
+};
+use aya::programs::{Xdp, loaded_programs};
+use aya_obj::programs::XdpAttachType;
+use limiter_tests::{baselines::Baselines, built, daemon::Host, frame::Frame, kernel::one_rule};
+use limiter_user::host::interface::Interface;
+use std::path::{Path, PathBuf};
+
+/// Where the kernel puts a program and its maps moves the cost too, so each is loaded many times.
+const LOADS: usize = 12;
+
+/// Only a build's own daemon knows its maps, so the program is taken from the interface.
+fn start(binary: &Path, budgets: &str) -> (Host, Xdp) {
+    let mut host = Host::default();
+    host.binary = Some(binary.to_owned());
+    host.configure(&(lists() + &one_rule(budgets)));
+    host.start("");
+    let interfaces = host.wire.host.enter(|| Interface::all().unwrap());
+    let id = interfaces.iter().find_map(|interface| interface.xdp).unwrap().program_id;
+    let program = loaded_programs().flatten().find(|program| program.id() == id).unwrap();
+    (host, Xdp::from_program_info(program, "limiter".into(), XdpAttachType::Interface).unwrap())
+}
+
+pub fn compare(other: PathBuf) {
+    let (baselines, frame) = (Baselines::default(), &Frame::from("16.0.0.1"));
+    let builds = [other, built("limiter")];
+    heading(
+        "Nanoseconds a packet above the floor",
+        &["Traffic", "The other build", "This build", "This ÷ the other"],
+    );
+    for (name, sources, budgets) in [
+        ("One flooding source", 1, PER_SOURCE),
+        ("10,000 sources", 10_000, PER_SOURCE),
+        ("Spoofed", SPOOFED, PER_SOURCE),
+        ("Spoofed, total spent", SPOOFED, &format!("{PER_SOURCE}\ntotal.rate = '10k/s'")),
+        ("Passed", 1, "per-source.rate = '1G/s'"),
+    ] {
+        let [mut theirs, mut ours] = <[Series; 2]>::default();
+        for load in 0..LOADS {
+            // Each build is loaded first in half of the turns.
+            let running = [load % 2, 1 - load % 2].map(|n| (n, start(&builds[n], budgets)));
+            let mut cases =
+                vec![(None, Case { program: baselines.program("floor"), frame, sources })];
+            cases.extend(
+                running
+                    .iter()
+                    .map(|(n, (_, program))| (Some(*n), Case { program, frame, sources })),
+            );
+            let gross = measure(&cases, 5);
+            theirs.0.extend(gross[&Some(0)].minus(&gross[&None]).0);
+            ours.0.extend(gross[&Some(1)].minus(&gross[&None]).0);
+        }
+        println!("| {name} | {theirs} | {ours} | {:.2} |", ours.over(&theirs));
+    }
+}
