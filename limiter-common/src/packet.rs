@@ -13,8 +13,11 @@ pub const ICMP: u8 = 1;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 pub const ICMPV6: u8 = 58;
-/// The protocols whose header starts with two ports: TCP, UDP, DCCP, SCTP and UDP-Lite.
-pub const PROTOCOLS_WITH_PORTS: [u8; 5] = [TCP, UDP, 33, 132, 136];
+const DCCP: u8 = 33;
+const SCTP: u8 = 132;
+const UDP_LITE: u8 = 136;
+/// Their headers start with two ports.
+pub const PROTOCOLS_WITH_PORTS: [u8; 5] = [TCP, UDP, DCCP, SCTP, UDP_LITE];
 
 /// Stands for the port of a packet that has none.
 pub const NO_PORT: u32 = 1 << 16;
@@ -175,7 +178,7 @@ impl Packet {
                 self.set_ports([a, b, c, d]);
                 if flags & (SYN | ACK) == SYN { kind::TCP_SYN } else { plain }
             }
-            UDP | 33 | 132 | 136 => {
+            UDP | DCCP | SCTP | UDP_LITE => {
                 self.set_ports(*payload.first(frame)?);
                 plain
             }

@@ -150,6 +150,13 @@ impl<'a, T: Tables> Runner<'a, T> {
         Some(account.take(Rank::Senior, self.cpu, self.tables))
     }
 
+    /// Tiers scale only the per-source and per-subnet budgets.
+    #[inline(always)]
+    fn take_unscaled(&mut self, budget: &'a Budget) -> Option<bool> {
+        self.cpu.job.listing.multiplier = self.cpu.job.listing.multiplier.min(1);
+        Some(self.take_from_own(budget)? != Taken::Refused)
+    }
+
     #[inline(always)]
     fn per_source(&mut self) -> Option<bool> {
         let taken = self.take_from_own(&self.rule.per_source)?;
@@ -213,16 +220,14 @@ impl<'a, T: Tables> Runner<'a, T> {
         );
         Some(
             charge.debt(bucket.get(), self.cpu, self.tables).is_some()
-                && self.take_from_own(&self.policy.replies_per_source)? != Taken::Refused
+                && self.take_unscaled(&self.policy.replies_per_source)?
                 && charge.apply(bucket, self.cpu, self.tables),
         )
     }
 
     #[inline(always)]
     fn established(&mut self) -> Option<bool> {
-        // Tiers scale only the per-source and per-subnet budgets.
-        self.cpu.job.listing.multiplier = self.cpu.job.listing.multiplier.min(1);
-        Some(self.take_from_own(&self.rule.established)? != Taken::Refused)
+        self.take_unscaled(&self.rule.established)
     }
 
     #[inline(always)]

@@ -99,9 +99,10 @@ impl<'a, F: Fn(Key) -> Option<&'a Set>> Counter<'_, F> {
         if slides == 0 {
             return limit;
         }
-        let overlap = ((index + 1) * period - now) >> OVERLAP_SHIFT;
+        let overlap = ((index + 1) * period - now).div_ceil(1 << OVERLAP_SHIFT);
         let carried = self.count_of(index.wrapping_sub(1)) * overlap;
-        limit.saturating_sub(carried.div_ceil((period >> OVERLAP_SHIFT).max(1)))
+        // Rounded down, or a source that keeps exactly to its rate would lose a packet a period.
+        limit.saturating_sub(carried / (period >> OVERLAP_SHIFT).max(1))
     }
 
     #[inline(always)]

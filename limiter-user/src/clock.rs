@@ -27,6 +27,11 @@ impl Timestamp {
         Self(self.0.saturating_add(duration.as_millis() as i64))
     }
 
+    /// What has no end lasts for ever.
+    pub fn is_before(self, end: Option<Self>) -> bool {
+        end.is_none_or(|end| self < end)
+    }
+
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)
     }

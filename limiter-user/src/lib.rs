@@ -19,3 +19,4 @@ pub mod simulate;
 pub mod store;
 pub mod text;
 pub mod traffic;
+pub mod usage_error;

@@ -1,17 +1,28 @@
 //! Text that comes from outside.
 
-/// Escapes what a terminal or a log reader would act on instead of showing.
-pub fn printable(text: &str) -> String {
+/// Whether a terminal or a log reader would act on it instead of showing it.
+fn acts(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     let mut shown = String::with_capacity(text.len());
     for letter in text.chars() {
-        let reorders = matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if letter.is_control() || reorders {
-            shown.extend(letter.escape_default());
-        } else {
-            shown.push(letter);
-        }
+        if acts(letter) { shown.push_str(&escape(letter)) } else { shown.push(letter) }
     }
     shown
+}
+
+pub fn printable(text: &str) -> String {
+    escaped(text, |letter| letter.escape_default().collect())
+}
+
+/// The same JSON, with the controls that it allows inside strings escaped too.
+pub fn printable_json(json: &str) -> String {
+    escaped(json, |letter| match letter {
+        '\n' => letter.into(),
+        _ => format!("\\u{:04x}", u32::from(letter)),
+    })
 }
 
 /// As [`printable`], for a message that may have several lines.
@@ -35,5 +46,6 @@ mod tests {
     #[test]
     fn control_characters_are_shown_and_letters_kept() {
         assert_eq!(super::printable("Zürich\x1b[2J\n\u{202e}"), r"Zürich\u{1b}[2J\n\u{202e}");
+        assert_eq!(super::printable_json("[\n\"ü\u{9b}\u{202e}\"]"), "[\n\"ü\\u009b\\u202e\"]");
     }
 }

@@ -70,12 +70,15 @@ fn generic_mode_can_be_asked_for() {
 
 #[test]
 fn another_program_is_named_and_left_in_place() {
-    let (host, mut other) = (Host::default(), Baselines::default());
+    let (mut host, mut other) = (Host::default(), Baselines::default());
     host.wire.host.enter(|| {
         other.program_mut("floor").attach("wan", aya::programs::XdpMode::Driver).unwrap()
     });
     let before = host.wire.host.ip("link show wan");
     host.attempt(&host.run_words("")).assert_failed(1, "wan already runs the XDP program `floor`");
+    host.wire.plug("lan");
+    host.start("-i wan -i lan");
+    assert_has(&host.cli("status"), "already runs the XDP program `floor`");
     assert_eq!(host.wire.host.ip("link show wan"), before);
 }
 

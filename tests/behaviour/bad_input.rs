@@ -66,6 +66,8 @@ fn each_mistake_gets_one_clear_message() {
     assert!(!host.wire.has_xdp("wan"));
 
     host.start("");
+    let doctor = host.wire.host.enter(|| unprivileged(&host, 65_534, "doctor -i wan"));
+    assert_has(&doctor.stdout, "to see whether it is limiter's own");
     host.attempt(&run).assert_failed(1, "already running");
     host.attempt(&run.replace("state-dir state", "state-dir other"))
         .assert_failed(1, "already running");

@@ -114,3 +114,16 @@ fn the_examples_pass_check() {
         assert_eq!(warnings.as_array().unwrap().len(), usize::from(name == "game"), "{warnings}");
     }
 }
+
+#[test]
+fn commands_find_the_socket_that_the_installed_configuration_names() {
+    let host = Host::running("");
+    let script = format!(
+        "mount -t tmpfs none /etc && mkdir /etc/limiter && echo 'socket = \"{}\"' > /etc/limiter/limiter.toml && {} reload",
+        host.files.path("socket").display(),
+        limiter_tests::built("limiter").display()
+    );
+    let mut command = host.wire.host.command("unshare");
+    let output = limiter_tests::daemon::Output::of(command.args(["--mount", "sh", "-c", &script]));
+    assert_has(&output.stdout, "reloaded limiter.toml");
+}

@@ -52,3 +52,13 @@ fn an_old_kernel_is_refused() {
         .current_dir(host.files.path(""));
     Output::of(&mut command).assert_failed(1, "needs Linux 6.1 or later, and this is 2.6");
 }
+
+#[test]
+fn an_obstacle_is_an_error_where_only_native_mode_will_do() {
+    let host = Host::default();
+    host.wire.host.ip("link add br0 type bridge");
+    for (mode, code) in [("auto", 0), ("native", 1)] {
+        host.configure(&format!("interfaces = ['br0']\nxdp-mode = '{mode}'"));
+        assert_eq!(host.attempt("doctor --config limiter.toml --pin-dir bpf").code, Some(code));
+    }
+}

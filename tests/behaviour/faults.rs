@@ -1,12 +1,16 @@
 use limiter_tests::{
-    assert_has, daemon::Host, frame::Frame, kernel::one_rule, sandbox::mount_new, seconds,
-    wait_until,
+    assert_has,
+    daemon::{Host, exchange},
+    frame::Frame,
+    kernel::one_rule,
+    sandbox::mount_new,
+    seconds, wait_until,
 };
 use nix::{
     mount::{MsFlags, mount},
     sys::signal::Signal,
 };
-use std::{fs, thread};
+use std::{fs, net::TcpStream, thread};
 
 fn fate(host: &Host, source: &str) -> String {
     host.fate(&Frame::from(source))
@@ -131,12 +135,29 @@ fn concurrent_commands_all_take_effect() {
 }
 
 #[test]
-fn a_reload_fails_while_an_interface_refuses_and_tries_it_again() {
-    let host = Host::running("xdp-mode = 'native'");
+fn an_interface_that_refuses_holds_up_no_other_and_is_tried_again() {
+    let mut host = Host::running("xdp-mode = 'native'");
     host.wire.host.ip("link add late numrxqueues 1 numtxqueues 1 type veth peer name peer numrxqueues 2 numtxqueues 2");
     host.configure("xdp-mode = 'native'\ninterfaces = ['wan', 'late']");
-    host.attempt("reload").assert_failed(1, "an interface is not filtered: cannot attach to late");
+    let reload = host.attempt("reload --revert-after 1h");
+    assert_has(&reload.stderr, "warning: an interface is not filtered: cannot attach to late");
+    assert_has(&reload.stdout, "unless you run limiter confirm");
+    host.cli("confirm");
+    host.stop(Signal::SIGTERM);
+    host.attempt(&host.run_words("-i late")).assert_failed(1, "cannot attach to late");
+    assert!(!host.files.pin_dir().exists());
+    host.start("");
+    assert_eq!(["wan", "late"].map(|name| host.wire.has_xdp(name)), [true, false]);
     host.wire.host.run("ethtool -L peer tx 1");
     host.cli("reload");
     assert!(host.wire.has_xdp("late"));
+}
+
+#[test]
+fn a_metrics_address_that_comes_late_does_not_keep_the_filter_off() {
+    let host = Host::running("metrics = '192.0.2.9:9480'");
+    assert_has(&host.log(), "192.0.2.9 is not an address of this host");
+    host.wire.host.ip("address add 192.0.2.9/24 dev wan");
+    let stream = host.wire.host.enter(|| TcpStream::connect("192.0.2.9:9480")).unwrap();
+    assert_eq!(exchange(stream, b"GET /healthz HTTP/1.0\r\n\r\n").unwrap().0, 200);
 }

@@ -155,12 +155,20 @@ fn a_doubtful_file_is_refused_whole_with_the_cause() {
         ("198.51.100.1 198.51.100.9\n", "both hold addresses"),
         (r#"{"ip": "198.51.100.1", "reporter": "203.0.113.9"}"#, "both hold addresses"),
         (r#"["198.51.100.1", "198.51.100.300"]"#, "more than 1%"),
+        (r#"{"a\nb": ["198.51.100.1", "x"]}"#, r"`a\nb`"),
+        (r#"{"a\nb": "198.51.100.1", "c": "203.0.113.9"}"#, r"`a\nb`"),
         (r#"["198.51.100.1", "198.5"#, "JSON"),
         ("ip,note\n198.51.100.1,\"open\n198.51.100.2,b\n", "is not closed"),
     ] {
         let output = parse(text.as_bytes(), &[]);
         output.assert_failed(1, cause);
         assert_eq!(output.stdout, "");
+    }
+    // In the second, the row is all comments, and the entry after it must not get lost.
+    for filler in [",", "#\n"] {
+        let text =
+            format!("198.51.100.1\n{}198.51.100.2\n", filler.repeat((9 << 20) / filler.len()));
+        parse(text.as_bytes(), &[]).assert_failed(1, "the row after line 1 is longer than 8 MiB");
     }
     parse(&gzip(b"198.51.100.1\n")[..20], &[]).assert_failed(1, "cut off");
     parse(&gzip(&[b'\n'; 1 << 20]).repeat(129), &[]).assert_failed(1, "larger than 128 MiB");

@@ -2,6 +2,7 @@ use limiter_tests::{
     assert_has,
     daemon::{Host, Output},
     frame::Frame,
+    kernel::one_rule,
     wait_until,
 };
 use nix::sys::signal::Signal;
@@ -71,4 +72,30 @@ fn an_unconfirmed_reload_is_undone_and_no_restart_brings_it_back() {
     host.stop(Signal::SIGTERM);
     host.start("");
     assert!(is_locked_out(&host));
+}
+
+#[test]
+fn undoing_a_reload_lifts_the_bans_made_since() {
+    let rule = |from: &str| {
+        let ban = "ban = { drops = 1, within = '1s', for = '1h' }";
+        one_rule(&format!("from = ['{from}']\nper-source.rate = '0/s'\n{ban}"))
+    };
+    let banned = |host: &Host| host.json("ban list")["entries"].as_array().unwrap().len();
+    let mut host = Host::running(&rule("198.51.100.7"));
+    host.fate(&Frame::from("198.51.100.7"));
+    host.configure(&rule("192.0.0.0/3"));
+    for signal in [None, Some(Signal::SIGKILL), Some(Signal::SIGTERM)] {
+        host.cli("reload --revert-after 1h");
+        host.fate(&Frame::from(OPERATOR));
+        assert_eq!(banned(&host), 2);
+        if let Some(signal) = signal {
+            host.stop(signal);
+            host.start("");
+        } else {
+            host.cli("reload --revert-after 1s");
+            wait_until("it is undone", || host.log().contains("is undone\n"));
+        }
+        assert_eq!(banned(&host), 1);
+        assert_eq!(host.fate(&Frame::from("198.51.100.7")), "drop banned");
+    }
 }

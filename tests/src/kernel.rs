@@ -10,7 +10,7 @@ use limiter_user::{
         lists::{self, Layer},
         ranges, seat_of,
     },
-    datapath::{Datapath, Pins, Program, TimeSource},
+    datapath::{self, Datapath, Pins, Program, TimeSource},
     policy::{config::Config, file, overrides::Overrides},
 };
 use std::{collections::BTreeMap, path::Path};
@@ -81,6 +81,7 @@ impl Kernel {
             lists: &small,
             clock: CLOCK,
             now: Timestamp(0),
+            cpus: datapath::cpus(),
         };
         let policy = compile(&desired, self.datapath.policy()).unwrap();
         self.datapath.stage(policy, Some(ranges::build(bulk).unwrap())).unwrap().commit().unwrap();

@@ -15,7 +15,8 @@ pub fn build(sh: &Shell, _: &[String]) -> Result<()> {
 
     let tarball = dist.join(format!("limiter-{VERSION}-{}-linux.tar.gz", std::env::consts::ARCH));
     let into_folder = format!("s,^,limiter-{VERSION}/,");
-    cmd!(sh, "tar --create --gzip --owner=0 --group=0 --transform {into_folder} --file {tarball} --directory {root} etc usr").run()?;
+    // Without `etc`, so that unpacking an upgrade cannot replace the operator's configuration.
+    cmd!(sh, "tar --create --gzip --owner=0 --group=0 --transform {into_folder} --file {tarball} --directory {root} usr").run()?;
 
     cmd!(sh, "install -D -m 755 -t {root}/DEBIAN packaging/debian/postinst packaging/debian/prerm packaging/debian/postrm").quiet().run()?;
     cmd!(sh, "install -m 644 packaging/debian/conffiles {root}/DEBIAN").quiet().run()?;
@@ -51,7 +52,9 @@ fn gather(sh: &Shell, root: &Path, generated: &Path) -> Result<()> {
         ("usr/lib/systemd/system", vec!["packaging/limiter.service".into()]),
         (
             "usr/share/limiter",
-            vec!["packaging/alerts.yml".into(), "packaging/dashboard.json".into()],
+            ["alerts.yml", "dashboard.json", "limiter.toml"]
+                .map(|name| Path::new("packaging").join(name))
+                .into(),
         ),
         ("usr/share/doc/limiter", vec!["README.md".into()]),
         ("usr/share/doc/limiter/docs", sh.read_dir("docs")?),

@@ -80,7 +80,7 @@ impl Client {
         match error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind)
         {
             Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => anyhow!(
-                "no limiter daemon is running at {socket}\n  try: limiter run, or name its socket with --socket"
+                "no limiter daemon is running at {socket}\n  try: limiter run, or name its socket with --socket; limiter detach removes a filter left behind"
             ),
             Some(ErrorKind::PermissionDenied) => anyhow!(
                 "permission denied on {socket}\n  try: sudo, or join the group that `socket-group` names"

@@ -1,16 +1,20 @@
 //! The two listeners, and the limits that keep slow or idle clients from blocking others.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use nix::unistd::Group;
+use nix::{
+    sys::socket::{setsockopt, sockopt::IpFreebind},
+    unistd::Group,
+};
 use std::{
     collections::VecDeque,
     fs::{self, Permissions},
+    io::ErrorKind,
     net::SocketAddr,
     os::unix::fs::{FileTypeExt, PermissionsExt, chown},
     path::{Path, PathBuf},
@@ -18,11 +22,12 @@ use std::{
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, UnixListener},
+    net::{TcpListener, TcpSocket, UnixListener},
     task::JoinHandle,
 };
 
 const MAX_CONNECTIONS: usize = 256;
+const BACKLOG: u32 = 1024;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The user id at the other end of the control socket.
@@ -87,11 +92,24 @@ impl Drop for ControlSocket {
     }
 }
 
-pub async fn bind_public(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.map_err(|error| {
-        anyhow::anyhow!(
-            "cannot serve metrics on {address}: {error}\n  try: another address with --metrics"
-        )
+pub fn bind_public(address: SocketAddr) -> Result<TcpListener> {
+    let bind = |in_advance: bool| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        setsockopt(&socket, IpFreebind, &in_advance)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    match bind(false) {
+        // At boot the daemon starts before the network is set up, and must filter all the same.
+        Err(error) if error.kind() == ErrorKind::AddrNotAvailable => {
+            tracing::warn!("{} is not an address of this host; metrics wait for it", address.ip());
+            bind(true)
+        }
+        result => result,
+    }
+    .map_err(|error| {
+        anyhow!("cannot serve metrics on {address}: {error}\n  try: another address with --metrics")
     })
 }
 

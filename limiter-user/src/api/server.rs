@@ -25,7 +25,6 @@ use axum::{
     response::{AppendHeaders, IntoResponse, Response},
     routing::{get, post, put},
 };
-
 use std::net::IpAddr;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -173,14 +172,14 @@ async fn reload(changer: Changer, request: Option<Json<Reload>>) -> Reply<Done> 
 }
 
 async fn top(State(engine): State<Handle>) -> Reply<Top> {
-    Ok(Json(engine.call(Engine::top).await?))
+    Ok(Json(engine.ask(Engine::top).await?))
 }
 
 async fn inspect(
     State(engine): State<Handle>,
     Path(address): Path<IpAddr>,
 ) -> Result<impl IntoResponse, Refusal> {
-    let inspection = engine.call(move |engine| engine.inspect(address)).await?;
+    let inspection = engine.ask(move |engine| engine.inspect(address)).await?;
     let wait = inspection.retry_after_seconds.filter(|&seconds| seconds > 0.0);
     Ok((AppendHeaders(wait.map(|seconds| (RETRY_AFTER, seconds.ceil() as u64))), Json(inspection)))
 }
@@ -206,7 +205,7 @@ async fn refresh_feeds(changer: Changer, Json(request): Json<RefreshFeeds>) -> R
 }
 
 async fn bans(State(engine): State<Handle>, Query(query): Query<PageQuery>) -> Reply<Page<Ban>> {
-    Ok(Json(engine.call(move |engine| engine.bans(query)).await?))
+    Ok(Json(engine.ask(move |engine| engine.bans(query)).await?))
 }
 
 async fn lift_bans(changer: Changer, Json(request): Json<LiftBans>) -> Reply<Done> {
@@ -218,7 +217,7 @@ async fn entries(
     Path(list): Path<List>,
     Query(query): Query<PageQuery>,
 ) -> Reply<Page<Entry>> {
-    Ok(Json(engine.call(move |engine| engine.entries(list, query)).await?))
+    Ok(Json(engine.ask(move |engine| engine.entries(list, query)).await?))
 }
 
 async fn add_entries(

@@ -7,9 +7,9 @@ use crate::{
         sightings::{CaptureBatch, CaptureRequest, CapturedFrame},
         types::Done,
     },
-    cli::UsageError,
     policy::network::Network,
     text::count,
+    usage_error::UsageError,
 };
 use anyhow::{Context, Result, ensure};
 use pcap_file::{

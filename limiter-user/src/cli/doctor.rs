@@ -53,7 +53,7 @@ impl Doctor {
         out.report(&Report { findings }, |report| {
             report.findings.iter().map(line).collect::<Vec<_>>().join("\n")
         })?;
-        ensure!(can_run, "the filter cannot run until the errors above are fixed");
+        ensure!(can_run, "the filter cannot run as configured until the errors above are fixed");
         Ok(())
     }
 }

@@ -17,16 +17,16 @@ mod top;
 use crate::{
     api::{client::Client, types::Reload},
     daemon::Flags,
-    policy::{config::DEFAULT_SOCKET, entry::List},
+    policy::{entry::List, file},
     text::printable_lines,
+    usage_error::UsageError,
 };
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use output::Output;
 use std::{
-    fmt,
     io::{self, ErrorKind, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::ExitCode,
 };
 
@@ -34,7 +34,7 @@ use std::{
 #[derive(Parser)]
 #[command(name = "limiter", version)]
 pub struct Cli {
-    /// The control socket [default: /run/limiter/limiter.sock]
+    /// The control socket [default: that of /etc/limiter/limiter.toml, or /run/limiter/limiter.sock]
     #[arg(long, global = true, env = "LIMITER_SOCKET", value_name = "PATH")]
     socket: Option<PathBuf>,
     /// Print the result as JSON
@@ -91,18 +91,6 @@ enum Command {
     Detach(service::Detach),
 }
 
-/// A mistake in how a command was called, which gives exit status 2.
-#[derive(Debug)]
-pub struct UsageError(pub String);
-
-impl fmt::Display for UsageError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl std::error::Error for UsageError {}
-
 pub fn main() -> ExitCode {
     let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
@@ -115,7 +103,8 @@ pub fn main() -> ExitCode {
 
 fn run(Cli { socket, json, command }: Cli) -> Result<()> {
     let out = Output { json };
-    let client = || Client::new(socket.as_deref().unwrap_or(Path::new(DEFAULT_SOCKET)));
+    let client =
+        || Client::new(&socket.clone().unwrap_or_else(|| file::installed_or_default().socket));
     match command {
         Command::Run(flags) => service::run(Flags { socket, ..flags }),
         Command::Status => status::run(&client()?, out),

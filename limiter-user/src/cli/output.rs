@@ -3,7 +3,7 @@
 use crate::{
     api::types::Done,
     clock::Timestamp,
-    text::{printable, printable_lines},
+    text::{printable, printable_json, printable_lines},
 };
 use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
@@ -22,7 +22,7 @@ pub struct Output {
 impl Output {
     pub fn report<T: Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> String) -> Result<()> {
         let text = if self.json {
-            serde_json::to_string_pretty(value)?
+            printable_json(&serde_json::to_string_pretty(value)?)
         } else {
             printable_lines(&as_text(value))
         };

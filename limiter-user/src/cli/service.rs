@@ -6,13 +6,10 @@ use crate::{
     daemon::{self, Flags},
     datapath::Pins,
     host::system,
-    policy::{
-        config::{Config, DEFAULT_PATH},
-        file,
-    },
+    policy::file,
 };
 use anyhow::Result;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -36,10 +33,7 @@ pub struct Detach {
 impl Detach {
     pub fn run(self, out: Output) -> Result<()> {
         system::check_privileges()?;
-        // This is the way out of a lockout, so a broken file must not stand in the way.
-        let configured =
-            || file::load(Path::new(DEFAULT_PATH)).unwrap_or_else(|_| Config::default()).pin_dir;
-        let folder = self.pin_dir.unwrap_or_else(configured);
+        let folder = self.pin_dir.unwrap_or_else(|| file::installed_or_default().pin_dir);
         let detached = if folder.exists() { Pins::lock(&folder)?.remove_all()? } else { 0 };
         out.done(Done::new(match detached {
             0 => format!("no filter was attached through {}", folder.display()),

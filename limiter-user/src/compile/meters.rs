@@ -20,14 +20,14 @@ use limiter_common::{
     time::{LONGEST_TICK, SECOND, Time},
     window::Window,
 };
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 
 /// A bucket this deep absorbs the lag of the coarse clock.
 const COARSE_DEPTH: Time = 4 * LONGEST_TICK;
 /// For eviction, a byte bucket's token is one full Ethernet frame.
 const FULL_FRAME: u64 = 1514;
 
-pub fn fill(compiled: &mut policy::Rule, rule: &Rule) {
+pub fn fill(compiled: &mut policy::Rule, rule: &Rule, cpus: NonZeroU64) {
     compiled.observe = u32::from(rule.mode == Mode::Observe);
     compiled.max_size = rule.max_size.map_or(u32::MAX, NonZeroU32::get);
     compiled.rejects = u32::from(rule.over_limit == Some(OverLimit::Reject));
@@ -49,8 +49,7 @@ pub fn fill(compiled: &mut policy::Rule, rule: &Rule) {
             BudgetKind::Total => &mut compiled.total,
             BudgetKind::Established => &mut compiled.established,
         };
-        *target =
-            compile(&budget, kind, salt(&format!("{} {kind}{}", rule.name, meaning(&budget))));
+        *target = compile(&budget, salt(&format!("{} {kind}{}", rule.name, meaning(&budget))));
         let rank = if kind.is_shared() { 0 } else { 2 };
         let is_shallow = |meter: &Meter, needs: Time| {
             meter.depth[rank] != 0 && meter.depth[rank] - needs < COARSE_DEPTH
@@ -59,6 +58,7 @@ pub fn fill(compiled: &mut policy::Rule, rule: &Rule) {
             is_shallow(&target.packets, target.packets.cost) || is_shallow(&target.bytes, 0);
         compiled.precise |= u32::from(precise);
     }
+    allow_leases(&mut compiled.total, cpus);
     if rule.per_source.is_some_and(|budget| budget.is_fleet_wide()) {
         let policy::Budget { packets, bytes, .. } = &mut compiled.per_source;
         compiled.usage_steps = [share(packets, 1, 1), share(bytes, BYTES_PER_COST, FULL_FRAME)];
@@ -117,24 +117,22 @@ fn salt(name: &str) -> u64 {
     name.bytes().fold(0xcbf2_9ce4_8422_2325, step) | 1
 }
 
-fn compile(budget: &Budget, kind: BudgetKind, salt: u64) -> policy::Budget {
-    let mut compiled = policy::Budget {
+fn compile(budget: &Budget, salt: u64) -> policy::Budget {
+    policy::Budget {
         salt,
         packets: budget.packets().map_or(Meter::zeroed(), packet_meter),
         bytes: budget.bytes().map_or(Meter::zeroed(), byte_meter),
-    };
-    if kind == BudgetKind::Total {
-        // Byte buckets overshoot by a frame too, so leases get a little under their 1%.
-        let cpus = aya::util::nr_cpus().unwrap_or(1) as u64;
-        let full_frame = compiled.bytes.cost * FULL_FRAME / BYTES_PER_COST;
-        for (token, meter) in
-            [(compiled.packets.cost, &mut compiled.packets), (full_frame, &mut compiled.bytes)]
-        {
-            meter.lease =
-                Some(meter.depth[2] / (128 * cpus)).filter(|&lease| lease >= token).unwrap_or(0);
-        }
     }
-    compiled
+}
+
+/// Byte buckets overshoot by a frame too, so leases get a little under their 1%.
+fn allow_leases(total: &mut policy::Budget, cpus: NonZeroU64) {
+    let full_frame = total.bytes.cost * FULL_FRAME / BYTES_PER_COST;
+    for (token, meter) in [(total.packets.cost, &mut total.packets), (full_frame, &mut total.bytes)]
+    {
+        meter.lease =
+            Some(meter.depth[2] / 128 / cpus).filter(|&lease| lease >= token).unwrap_or(0);
+    }
 }
 
 /// Strangers may take half of a shared bucket, known sources three quarters, seniors all.

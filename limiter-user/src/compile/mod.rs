@@ -25,6 +25,7 @@ use limiter_common::{
     table,
 };
 use lists::Layer;
+use std::num::NonZeroU64;
 
 /// The number of cache lines in the two big tables.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,6 +56,7 @@ pub struct Desired<'a> {
     pub lists: &'a [Layer],
     pub clock: Clock,
     pub now: Timestamp,
+    pub cpus: NonZeroU64,
 }
 
 /// Compiles the generation that follows `previous`, whose seed, seats and bulk lists it keeps.
@@ -93,7 +95,7 @@ pub fn compile(desired: &Desired, previous: &Policy) -> Result<Box<Policy>> {
             policy.shares_budgets |= u32::from(version.budgets().any(|(kind, _)| kind.is_shared()));
             let index = position + step * MAX_RULES;
             let compiled = policy.rules.get_mut(index).context("too many timed overrides")?;
-            meters::fill(compiled, &version);
+            meters::fill(compiled, &version, desired.cpus);
             policy.rejects |= u64::from(compiled.rejects);
             compiled.seat = seat;
             compiled.until = clock.deadline(lapses.get(step).copied());

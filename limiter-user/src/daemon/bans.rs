@@ -105,18 +105,20 @@ impl Engine {
     }
 
     pub fn lift_bans(&mut self, network: Network) -> Result<Done> {
-        self.follow_bans()?;
         let named = NetworkSet::from_iter([network]);
-        let (lifted, kept): (BTreeSet<_>, _) = self
-            .bans
-            .active
-            .iter()
-            .cloned()
-            .partition(|ban| named.within(ban.source.into()).next().is_some());
-        ensure!(!lifted.is_empty(), "{network} is not banned");
+        let lifted = self.lift_bans_if(|ban| named.within(ban.source.into()).next().is_some())?;
+        ensure!(lifted > 0, "{network} is not banned");
+        Ok(Done::new(format!("lifted {} on {network}", count(lifted, "ban"))))
+    }
+
+    /// Gives their number.
+    pub(super) fn lift_bans_if(&mut self, is_lifted: impl Fn(&Ban) -> bool) -> Result<usize> {
+        self.follow_bans()?;
+        let (lifted, kept): (BTreeSet<_>, _) =
+            self.bans.active.iter().cloned().partition(is_lifted);
         self.store.put_document(BANS, &kept)?;
         self.bans.active = kept;
         lifted.iter().try_for_each(|ban| self.datapath.bans.remove(key(ban)))?;
-        Ok(Done::new(format!("lifted {} on {network}", count(lifted.len(), "ban"))))
+        Ok(lifted.len())
     }
 }

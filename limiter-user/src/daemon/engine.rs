@@ -15,7 +15,7 @@ use super::{
 use crate::{
     clock::Clock,
     compile::{Desired, Sizes, compile, seat_of},
-    datapath::{Datapath, Pins, TimeSource},
+    datapath::{self, Datapath, Pins, TimeSource},
     fleet::budgets::Shared,
     host::interface,
     policy::{
@@ -88,8 +88,7 @@ impl Engine {
         let config = &settings.config;
         interface::require_one(&config.interfaces)?;
         let overrides: Overrides = store.document(OVERRIDES)?;
-        let interfaces = Interfaces::default();
-        interfaces.check(config, &pins)?;
+        Interfaces::check_any(config, &pins)?;
         let is_takeover = pins.has_links();
         let datapath =
             Datapath::open(pins, Sizes::for_sources(config.max_sources), TimeSource::Kernel)?;
@@ -107,7 +106,7 @@ impl Engine {
             capture: Capture::new(datapath.captures()?),
             attacks: Attacks::default(),
             datapath,
-            interfaces,
+            interfaces: Interfaces::default(),
             stopped: false,
             bans: Bans::default(),
             fleet: Fleet::default(),
@@ -135,8 +134,12 @@ impl Engine {
             anyhow::Ok(vec![format!("the feeds keep their last good copies: {error:#}")])
         })?;
         super::log_warnings(&warnings);
+        if let Err(error) = self.lift_bans_of_trial() {
+            tracing::error!(cause = format!("{error:#}"), "housekeeping failed");
+        }
         self.join_fleet()?;
-        self.attach()
+        // An interface that refuses is tried again later, and must not leave the others open.
+        self.attach().or_else(|error| self.interfaces.is_any_filtered().then_some(()).ok_or(error))
     }
 
     pub(super) fn config(&self) -> &Config {
@@ -161,6 +164,7 @@ impl Engine {
             lists: lists.small(),
             clock: self.clock,
             now: self.clock.now(),
+            cpus: datapath::cpus(),
         };
         let policy = compile(&desired, self.datapath.policy())?;
         let staged = self.datapath.stage(policy, bulk)?;
@@ -205,7 +209,7 @@ impl Engine {
     /// The kernel has already let them lapse; this only tidies up.
     fn forget_expired(&mut self) -> Result<()> {
         let now = self.clock.now();
-        let is_over = |item: &Override| item.expires.is_some_and(|end| end <= now);
+        let is_over = |item: &Override| !now.is_before(item.expires);
         if self.wanted.overrides.iter().any(is_over) || self.store.has_expired_entries(now)? {
             self.change(|store, wanted| {
                 wanted.overrides.remove(is_over);

@@ -54,6 +54,17 @@ impl Handle {
         self.send(job)?.await.context(STOPPED)?
     }
 
+    /// For a job that only reads. It is skipped if the caller has given up, so no backlog builds.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Engine) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let waiting = Arc::new(());
+        let caller = Arc::downgrade(&waiting);
+        self.call(move |engine| caller.upgrade().context("nobody waits").and_then(|_| job(engine)))
+            .await
+    }
+
     pub fn call_blocking<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Engine) -> Result<T> + Send + 'static,

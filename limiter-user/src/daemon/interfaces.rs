@@ -36,11 +36,23 @@ pub struct Interfaces {
 
 impl Interfaces {
     /// Fails if an interface that `config` adds cannot be taken.
-    pub fn check(&self, config: &Config, pins: &Pins) -> Result<()> {
+    pub fn check_added(&self, config: &Config, pins: &Pins) -> Result<()> {
         let is_added = |name| config.interfaces.contains(name) && !self.views.contains_key(name);
         let present = Interface::all()?;
         let mut added = present.iter().filter(|interface| is_added(&interface.name));
         added.try_for_each(|interface| pins.check(interface, config.xdp_mode))
+    }
+
+    /// Fails if no interface can be taken.
+    pub fn check_any(config: &Config, pins: &Pins) -> Result<()> {
+        let present = Interface::all()?;
+        let named = present.iter().filter(|interface| config.interfaces.contains(&interface.name));
+        let checks = named.map(|interface| pins.check(interface, config.xdp_mode));
+        checks.reduce(Result::or).unwrap_or(Ok(()))
+    }
+
+    pub fn is_any_filtered(&self) -> bool {
+        self.views.values().any(|view| view.filter.is_ok())
     }
 
     /// Tries every interface, and gives the first failure.

@@ -94,9 +94,8 @@ impl Lists {
     pub fn sizes(&self, config: &Config, now: Timestamp) -> ListSizes {
         let size = |wanted| {
             let stored = self.settled.counts.iter().chain(&self.recent_counts);
-            let live = stored.filter(|((list, expires), _)| {
-                *list == wanted && expires.is_none_or(|end| now < end)
-            });
+            let live =
+                stored.filter(|((list, expires), _)| *list == wanted && now.is_before(*expires));
             config.list(wanted).len() + live.map(|(_, count)| count).sum::<usize>()
         };
         ListSizes { allow: size(List::Allow), deny: size(List::Deny) }

@@ -38,6 +38,21 @@ impl Engine {
             .collect())
     }
 
+    /// A warning for each that the configuration or one of its feeds denies.
+    pub(super) fn denied_lifelines(&self, ssh_address: Option<IpAddr>) -> Result<Vec<String>> {
+        let config = self.config();
+        let deny_feeds = config.feeds.iter().filter(|feed| feed.action == Some(List::Deny));
+        let copies: Vec<_> = deny_feeds.filter_map(|feed| self.wanted.feeds.of(feed)).collect();
+        let is_denied = |&(address, _): &Lifeline| {
+            config.deny.iter().any(|network| network.contains(address))
+                || copies.iter().any(|copy| copy.acts_on(address))
+        };
+        let denied = self.lifelines(ssh_address)?.into_iter().filter(is_denied);
+        Ok(denied
+            .map(|(address, role)| format!("the configuration denies {address}, {role}"))
+            .collect())
+    }
+
     pub(super) fn refuse_to_deny(
         &self,
         networks: &[Network],

@@ -61,7 +61,7 @@ async fn serve(flags: Flags) -> Result<()> {
     // All that can fail for a dull reason comes before the first change to a running filter.
     let claim = engine::Claim::new(&config)?;
     let control = listen::ControlSocket::bind(&config.socket, config.socket_group.as_deref())?;
-    let public = listen::bind_public(config.metrics).await?;
+    let public = listen::bind_public(config.metrics)?;
     let engine = Handle::spawn(Engine::start(claim, flags, settings)?);
 
     system::return_freed_memory();

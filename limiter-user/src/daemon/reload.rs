@@ -4,12 +4,12 @@ use super::{Engine, Flags, settings::Settings};
 use crate::{
     api::types::{Done, Reload},
     host::interface,
-    policy::entry::List,
+    policy::{name::Name, network::Network},
     store::Store,
 };
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 use tracing::warn;
 
 const UNCONFIRMED: &str = "unconfirmed";
@@ -19,6 +19,8 @@ const UNCONFIRMED: &str = "unconfirmed";
 struct Unconfirmed {
     tried: String,
     good: String,
+    /// The bans from before the trial, until it is undone.
+    earlier_bans: Option<BTreeSet<(Network, Name)>>,
 }
 
 pub struct Trial {
@@ -29,7 +31,7 @@ pub struct Trial {
 /// The settings to start with: those from before, if the file is one that was never confirmed.
 pub fn confirmed(settings: Settings, flags: &Flags, store: &Store) -> Result<Settings> {
     match store.document(UNCONFIRMED)? {
-        Some(Unconfirmed { tried, good }) if tried == settings.text => {
+        Some(Unconfirmed { tried, good, .. }) if tried == settings.text => {
             warn!(
                 "the configuration file was never confirmed, so the one before it applies; edit it or run limiter reload"
             );
@@ -72,7 +74,7 @@ impl Engine {
         );
         if settings.config.interfaces != self.config().interfaces {
             interface::require_one(&settings.config.interfaces)?;
-            self.interfaces.check(&settings.config, self.datapath.pins())?;
+            self.interfaces.check_added(&settings.config, self.datapath.pins())?;
         }
         let is_on_trial = self.trial.is_some() && settings.text == self.wanted.settings.text;
         ensure!(
@@ -80,29 +82,16 @@ impl Engine {
             "this file is already in force, on trial\n  try: limiter confirm"
         );
         let good = self.trial.as_ref().map_or(&self.wanted.settings, |trial| &trial.good).clone();
-        let unconfirmed = request
-            .revert_after
-            .map(|_| Unconfirmed { tried: settings.text.clone(), good: good.text.clone() });
+        let unconfirmed =
+            request.revert_after.map(|_| self.unconfirmed(&settings, &good)).transpose()?;
         let mut warnings =
             self.apply(settings.clone(), |store| store.put_document(UNCONFIRMED, &unconfirmed))?;
         self.trial =
             request.revert_after.map(|period| Trial { ends: Instant::now() + period.get(), good });
-        self.attach().context("the policy is reloaded, but an interface is not filtered")?;
-
-        let config = &settings.config;
-        let deny_feeds: Vec<_> = config
-            .feeds
-            .iter()
-            .filter(|feed| feed.action == Some(List::Deny))
-            .filter_map(|feed| self.wanted.feeds.of(feed))
-            .collect();
-        for (address, role) in self.lifelines(request.ssh_address)? {
-            if config.deny.iter().any(|network| network.contains(address))
-                || deny_feeds.iter().any(|feed| feed.acts_on(address))
-            {
-                warnings.push(format!("the configuration denies {address}, {role}"));
-            }
+        if let Err(error) = self.attach() {
+            warnings.push(format!("an interface is not filtered: {error:#}"));
         }
+        warnings.extend(self.denied_lifelines(request.ssh_address)?);
         let file = settings
             .path
             .as_ref()
@@ -111,6 +100,30 @@ impl Engine {
             .revert_after
             .map(|period| format!("; it is undone in {period} unless you run limiter confirm"));
         Ok(Done { message: format!("reloaded {file}{}", condition.unwrap_or_default()), warnings })
+    }
+
+    fn unconfirmed(&mut self, tried: &Settings, good: &Settings) -> Result<Unconfirmed> {
+        self.follow_bans()?;
+        let running = self.store.document::<Option<Unconfirmed>>(UNCONFIRMED)?;
+        let present =
+            || self.bans.active.iter().map(|ban| (ban.source, ban.rule.clone())).collect();
+        let earlier_bans = running.and_then(|trial| trial.earlier_bans).unwrap_or_else(present);
+        Ok(Unconfirmed {
+            tried: tried.text.clone(),
+            good: good.text.clone(),
+            earlier_bans: Some(earlier_bans),
+        })
+    }
+
+    /// The file that was undone may have got the operator banned.
+    pub(super) fn lift_bans_of_trial(&mut self) -> Result<()> {
+        if let Some(mut undone) = self.store.document::<Option<Unconfirmed>>(UNCONFIRMED)?
+            && let Some(earlier) = undone.earlier_bans.take()
+        {
+            self.lift_bans_if(|ban| !earlier.contains(&(ban.source, ban.rule.clone())))?;
+            self.store.put_document(UNCONFIRMED, &undone)?;
+        }
+        Ok(())
     }
 
     pub fn confirm(&mut self) -> Result<Done> {
@@ -130,6 +143,6 @@ impl Engine {
         self.apply(trial.good.clone(), |_| Ok(()))?;
         self.trial = None;
         warn!("the reload was not confirmed, and is undone");
-        self.attach()
+        self.lift_bans_of_trial().and(self.attach())
     }
 }

@@ -1,7 +1,6 @@
 //! The configuration file, with the flags of `run` on top.
 
 use crate::{
-    cli::UsageError,
     host::system,
     policy::{
         budget::{Budget, BudgetKind},
@@ -13,6 +12,7 @@ use crate::{
         units::Rate,
         validate,
     },
+    usage_error::UsageError,
 };
 use anyhow::{Result, ensure};
 use std::{net::SocketAddr, num::NonZeroU64, path::PathBuf};

@@ -54,7 +54,7 @@ impl View {
 
     pub fn active_overrides(&self) -> impl Iterator<Item = &Override> {
         let now = self.clock.now();
-        self.overrides.iter().filter(move |item| item.expires.is_none_or(|end| now < end))
+        self.overrides.iter().filter(move |item| now.is_before(item.expires))
     }
 
     pub fn is_healthy(&self) -> bool {

@@ -42,7 +42,7 @@ impl Pins {
             bail!(
                 "{name} already runs {}, and limiter never replaces another program\n  \
                  try: stop whatever attached it; `limiter detach --pin-dir D` removes a limiter",
-                describe(running.program_id)
+                describe_program(running.program_id)
             );
         }
         ensure!(
@@ -108,11 +108,11 @@ fn name_of(id: u32) -> Option<String> {
     Some(loaded_programs().flatten().find(|program| program.id() == id)?.name_as_str()?.to_owned())
 }
 
-pub fn describe_foreign_program(id: u32) -> Option<String> {
-    (name_of(id).as_deref() != Some(PROGRAM)).then(|| describe(id))
+pub fn is_own_program(id: u32) -> Option<bool> {
+    name_of(id).map(|name| name == PROGRAM)
 }
 
-fn describe(id: u32) -> String {
+pub fn describe_program(id: u32) -> String {
     match name_of(id) {
         Some(name) => format!("the XDP program `{name}` (id {id})"),
         None => format!("the XDP program with id {id} (see: bpftool prog show id {id})"),

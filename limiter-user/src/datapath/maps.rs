@@ -116,15 +116,31 @@ impl Maps {
         Ok(self.cpus.get(&0, 0)?.iter().map(|cpu| counter(&cpu.0)).sum())
     }
 
-    /// Reads both tables whole, which takes a few milliseconds at the default size.
+    /// Takes a few milliseconds at any size.
     pub fn usage(&self) -> Result<Usage> {
         let now = self.now();
         Ok(Usage {
-            buckets: table::occupied(&self.buckets, now) as u64,
+            buckets: estimate(&self.buckets, |sets| table::occupied(sets, now)),
             bucket_capacity: (self.buckets.len() * table::WAYS) as u64,
             evictions: self.sum(|cpu| cpu.evictions)?,
-            known_sources: known::count(&self.known, now / SECOND) as u64,
+            known_sources: estimate(&self.known, |sets| known::count(sets, now / SECOND)),
             known_capacity: (self.known.len() * known::WAYS) as u64,
         })
+    }
+}
+
+/// Exact at the default size. The hash fills a larger table evenly, so its start stands for it.
+fn estimate<T>(sets: &[T], count: impl Fn(&[T]) -> usize) -> u64 {
+    let read = sets.len().min(1 << 19);
+    (count(&sets[..read]) * sets.len() / read.max(1)) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_large_table_is_estimated_from_its_start() {
+        let every_other = |sets: &[()]| sets.len().min(1 << 19) / 2;
+        assert_eq!(super::estimate(&[(); 1000], every_other), 500);
+        assert_eq!(super::estimate(&[(); 25_000_000], every_other), 12_500_000);
     }
 }

@@ -10,7 +10,7 @@ mod ring;
 
 pub use bans::BanMap;
 pub use counters::CounterMap;
-pub use link::{Attached, describe_foreign_program};
+pub use link::{Attached, describe_program, is_own_program};
 pub use maps::{Maps, Usage};
 pub use pins::Pins;
 pub use ring::Ring;
@@ -34,7 +34,7 @@ use limiter_common::{
 };
 use mapped::Mapped;
 use maps::{BPF_F_INNER_MAP, BPF_F_MMAPABLE};
-use std::{path::Path, sync::Arc};
+use std::{num::NonZeroU64, path::Path, sync::Arc};
 
 const PROGRAM: &str = "limiter";
 const OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/filter"));
@@ -106,6 +106,11 @@ impl Loader {
         }
         loader.load(OBJECT).context("cannot create the BPF maps")
     }
+}
+
+/// All that could ever run the program.
+pub fn cpus() -> NonZeroU64 {
+    NonZeroU64::new(aya::util::nr_cpus().unwrap_or(1) as u64).unwrap_or(NonZeroU64::MIN)
 }
 
 fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
@@ -202,7 +207,7 @@ impl Datapath {
         Ok(self.bulk.set(2, &self.empty_bulk, 0)?)
     }
 
-    /// Removes the pins that `interfaces` do not use. Call it once they run the new program.
+    /// Removes the maps that `interfaces` do not use. Call it once they run the new program.
     pub fn prune(&self, interfaces: &[InterfaceName]) -> Result<()> {
         self.pins.prune(&self.loader.folder, interfaces)
     }

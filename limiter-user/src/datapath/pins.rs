@@ -65,7 +65,6 @@ impl Pins {
     }
 
     pub(super) fn prune(&self, maps: &Path, interfaces: &[InterfaceName]) -> Result<()> {
-        self.detach_all_but(interfaces)?;
         for path in all_counters(maps)? {
             if !interfaces.iter().any(|interface| counters(maps, interface) == path) {
                 fs::remove_file(path)?;

@@ -98,7 +98,7 @@ impl Record {
     pub fn content(&self, now: Timestamp) -> Option<Content> {
         serde_json::from_str::<Option<Content>>(&self.json)
             .ok()?
-            .filter(|content| content.expires.is_none_or(|end| now < end))
+            .filter(|content| now.is_before(content.expires))
     }
 
     pub fn supersedes(&self, other: Option<&Self>) -> bool {

@@ -4,6 +4,8 @@
 --   KEYS[3]  hash: host id -> "MILLISECONDS SERIAL NAME"
 local records, log, hosts = KEYS[1], KEYS[2], KEYS[3]
 local MAX_RECORDS, MAX_VALUE, PAGE, DAY = 100000, 4096, 1000, 86400000
+-- So that a fleet full of denials can still let someone in, or change a limit.
+local RESERVE = 10000
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local function digits(number) return string.format('%.0f', number) end
@@ -62,7 +64,8 @@ local stamps, added = {}, 0
 for i = 2, #ARGV, 3 do
   added = added + 1 - redis.call('HEXISTS', records, ARGV[i])
 end
-if action == 'change' and added > 0 and redis.call('ZCARD', log) + added > MAX_RECORDS then
+local room = MAX_RECORDS + (string.find(ARGV[2] or '', '^deny ') and 0 or RESERVE)
+if action == 'change' and added > 0 and redis.call('ZCARD', log) + added > room then
   return redis.error_reply('FULL a fleet holds at most 100000 records; put long lists in a feed')
 end
 for i = 2, #ARGV, 3 do

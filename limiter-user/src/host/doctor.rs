@@ -6,17 +6,20 @@ use super::{
     system,
 };
 use crate::{
-    datapath::{Pins, describe_foreign_program},
-    policy::{config::Config, name::InterfaceName},
+    datapath::{Pins, describe_program, is_own_program},
+    policy::{
+        config::{Config, XdpMode},
+        name::InterfaceName,
+    },
 };
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Level {
     Ok,
-    /// The filter would run, but in generic mode.
+    /// The filter would run, if only in generic mode.
     Warning,
     Error,
 }
@@ -69,17 +72,15 @@ pub fn examine(config: &Config, names: &[InterfaceName]) -> Result<Vec<Finding>>
                 && interface.framing != interface::Framing::Other
     }) {
         let (name, nic) = (&interface.name, Nic::of(interface, &all));
-        if let Some(program) =
-            interface.xdp.and_then(|running| describe_foreign_program(running.program_id))
-        {
-            findings.push(Finding::of(name, Err(anyhow!("it already runs {program}\n  try: stop whatever attached it, or ip link set {name} xdp off"))));
-        }
+        findings.extend(interface.xdp.and_then(|running| other_program(name, running.program_id)));
         findings.extend(interface.check_framing().err().map(|error| Finding::of(name, Err(error))));
         let obstacles = nic.obstacles((major, minor));
+        let is_native = interface.xdp.is_some_and(|running| running.mode == XdpMode::Native);
+        let is_native_or_nothing = config.xdp_mode == XdpMode::Native && !is_native;
         let is_fit = obstacles.is_empty();
         findings.extend(obstacles.into_iter().map(|Obstacle { problem, fix }| Finding {
             check: name.to_string(),
-            level: Level::Warning,
+            level: if is_native_or_nothing { Level::Error } else { Level::Warning },
             message: problem,
             fix: Some(fix),
         }));
@@ -94,4 +95,18 @@ pub fn examine(config: &Config, names: &[InterfaceName]) -> Result<Vec<Finding>>
         }));
     }
     Ok(findings)
+}
+
+fn other_program(interface: &str, id: u32) -> Option<Finding> {
+    let (level, fix) = match is_own_program(id) {
+        Some(true) => return None,
+        Some(false) => {
+            (Level::Error, format!("stop whatever attached it, or ip link set {interface} xdp off"))
+        }
+        None => {
+            (Level::Warning, "sudo limiter doctor, to see whether it is limiter's own".to_owned())
+        }
+    };
+    let message = format!("it already runs {}", describe_program(id));
+    Some(Finding { check: interface.to_owned(), level, message, fix: Some(fix) })
 }

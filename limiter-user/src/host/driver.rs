@@ -5,10 +5,8 @@ use super::{
     interface::{Framing, Interface},
     system::{self, KernelVersion},
 };
-use serde::Serialize;
 use std::fmt;
 
-#[derive(Serialize)]
 pub struct Obstacle {
     pub problem: String,
     pub fix: String,

@@ -3,8 +3,9 @@
 //! It is read as a stream, since a tree of a million records would take a gigabyte.
 
 use super::{Listed, cell, columns};
-use crate::policy::{
-    feed::Select, network::Network, network_set::Stretch, validate::MAX_SELECT_FIELDS,
+use crate::{
+    policy::{feed::Select, network::Network, network_set::Stretch, validate::MAX_SELECT_FIELDS},
+    text::printable,
 };
 use anyhow::{Context, Result, ensure};
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
@@ -48,6 +49,7 @@ pub fn read(text: &str, select: &Select, listed: &mut Listed) -> Result<()> {
     for (key, (_, count, example)) in
         keys.into_iter().filter(|(_, (has_addresses, ..))| *has_addresses)
     {
+        let key = printable(&key);
         for index in 0..count {
             listed.reject(|| {
                 if index == 0 {
@@ -111,7 +113,8 @@ impl Reader<'_> {
                 Some(range) => self.add(range),
                 None => Err(E::custom(format!(
                     "the fields `{:.40}` and `{:.40}` of one record both hold addresses",
-                    a.0, b.0
+                    printable(&a.0),
+                    printable(&b.0)
                 ))),
             },
         }

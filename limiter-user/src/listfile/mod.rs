@@ -38,10 +38,7 @@ impl Listed {
     }
 
     fn add(&mut self, entry: Stretch) -> Result<()> {
-        ensure!(
-            self.entries.len() < MAX_ENTRIES,
-            "it has more than 4 million entries, the limit for a list"
-        );
+        check_room(self.entries.len())?;
         self.entries.push(entry);
         Ok(())
     }
@@ -73,6 +70,11 @@ impl Listed {
         }
         Ok(self)
     }
+}
+
+fn check_room(entries: usize) -> Result<()> {
+    ensure!(entries < MAX_ENTRIES, "it has more than 4 million entries, the limit for a list");
+    Ok(())
 }
 
 pub fn read_file(path: &Path, select: &Select) -> Result<Listed> {

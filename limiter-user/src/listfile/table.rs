@@ -1,20 +1,22 @@
 //! Lists of lines. Each is read as a table, if only of one column.
 
-use super::{Listed, cell, columns::Columns};
+use super::{Listed, cell, check_room, columns::Columns};
 use crate::policy::network_set::{NetworkSet, Stretch};
 use anyhow::{Result, bail, ensure};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io::Read};
 
 const SEPARATORS: [u8; 5] = *b"\t;,| ";
 const SAMPLE_ROWS: usize = 500;
 const MAX_COLUMNS: usize = 1000;
+/// The CSV reader keeps a word for each cell of a row, however many there are.
+const MAX_ROW_BYTES: u64 = 8 << 20;
 const MAX_TITLE_ROWS: usize = 20;
 
 pub struct Row {
     line: u64,
     pub cells: Vec<String>,
-    /// A line with an entry, that a stray quote has pulled into this row.
-    swallowed: Option<String>,
+    /// Why the file cannot be read beyond this row.
+    fault: Option<String>,
 }
 
 impl Row {
@@ -43,10 +45,18 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
         // Between spaces, a quote is more often prose than syntax, so it must end with its line.
         .quoting(separator != b' ')
         .comment(Some(b'#'))
-        .from_reader(text.as_bytes());
+        .from_reader(text.as_bytes().take(0));
     let mut record = csv::StringRecord::new();
     let rows = std::iter::from_fn(move || {
-        reader.read_record(&mut record).ok()?.then_some(())?;
+        let previous_line = reader.position().line().saturating_sub(1);
+        reader.get_mut().set_limit(MAX_ROW_BYTES);
+        let has_row = reader.read_record(&mut record).unwrap_or(false);
+        if reader.get_ref().limit() == 0 {
+            let fault =
+                format!("the row after line {previous_line} is longer than 8 MiB, the limit");
+            return Some(Row { line: previous_line, cells: Vec::new(), fault: Some(fault) });
+        }
+        has_row.then_some(())?;
         let (mut cells, mut is_quoted) = (Vec::<String>::new(), false);
         let mut is_word = |text: &&str| {
             let was_quoted = is_quoted;
@@ -84,11 +94,14 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
         }
         let has_entry =
             |line: &&str| line.split(char::from(separator)).any(|text| cell::entry(text).is_some());
-        let swallowed =
-            record.iter().flat_map(|text| text.lines().skip(1)).find(has_entry).map(str::to_owned);
-        Some(Row { line: reader.position().line().saturating_sub(1), cells, swallowed })
+        let line = reader.position().line().saturating_sub(1);
+        let swallowed = record.iter().flat_map(|text| text.lines().skip(1)).find(has_entry);
+        let fault = swallowed.map(|text| {
+            format!("a quote before line {line} is not closed, and hides `{text:.80}`")
+        });
+        Some(Row { line, cells, fault })
     });
-    rows.filter(|row| !row.is_comment() || row.swallowed.is_some())
+    rows.filter(|row| !row.is_comment() || row.fault.is_some())
 }
 
 pub fn read(text: &str, listed: &mut Listed) -> Result<()> {
@@ -112,14 +125,14 @@ pub fn read(text: &str, listed: &mut Listed) -> Result<()> {
     let has_comments = separator == b';'
         && titles.iter().all(|row| row.cell(0).is_empty())
         && sample.iter().any(|row| cell::entry(row.cell(0)).is_some());
-    let counts = |row: &Row| !has_comments || row.swallowed.is_some() || !row.cell(0).is_empty();
+    let counts = |row: &Row| !has_comments || row.fault.is_some() || !row.cell(0).is_empty();
     sample.retain(counts);
     let columns = Columns::of(&sample, titles.last(), separator == b' ')?;
 
-    let mut ipsets = BTreeMap::<_, Vec<_>>::new();
+    let (mut ipsets, mut in_ipsets) = (BTreeMap::<_, Vec<_>>::new(), 0);
     for (index, row) in rows(&text, separator).enumerate().filter(|(_, row)| counts(row)) {
-        if let Some(line) = &row.swallowed {
-            bail!("a quote before line {} is not closed, and hides `{line:.80}`", row.line);
+        if let Some(fault) = row.fault {
+            bail!(fault);
         }
         let texts = columns.texts(&row);
         let entries: Vec<_> = texts.iter().filter_map(|text| cell::entry(text)).collect();
@@ -150,6 +163,8 @@ pub fn read(text: &str, listed: &mut Listed) -> Result<()> {
                     .windows(2)
                     .skip(2)
                     .any(|pair| pair[1] == "nomatch" && pair[0] != "comment");
+                check_room(in_ipsets)?;
+                in_ipsets += 1;
                 ipsets.entry(row.cell(1).to_owned()).or_default().push((entry, is_exception));
             } else {
                 listed.add(entry)?;

@@ -17,7 +17,7 @@ use std::{
 };
 
 pub const DEFAULT_PATH: &str = "/etc/limiter/limiter.toml";
-pub const DEFAULT_SOCKET: &str = "/run/limiter/limiter.sock";
+const DEFAULT_SOCKET: &str = "/run/limiter/limiter.sock";
 pub const BUILTIN_POLICY: &str = include_str!("builtin.toml");
 
 #[skip_serializing_none]

@@ -1,7 +1,7 @@
 //! Reads a configuration file, and says where it is wrong.
 
 use super::{
-    config::Config,
+    config::{Config, DEFAULT_PATH},
     validate::{Step, validate},
 };
 use crate::text::nearest;
@@ -26,6 +26,11 @@ pub fn read(path: &Path) -> Result<String> {
 
 pub fn load(path: &Path) -> Result<Config> {
     parse(&read(path)?, path)
+}
+
+/// For the socket and the pin folder. A broken file must not stand in the way out of a lockout.
+pub fn installed_or_default() -> Config {
+    load(Path::new(DEFAULT_PATH)).unwrap_or_default()
 }
 
 pub fn parse(text: &str, path: &Path) -> Result<Config> {
@@ -57,7 +62,7 @@ fn explain(message: &str) -> String {
     let what = match message.split(" `").next() {
         Some("unknown field") => "key",
         Some("unknown variant") => "value",
-        _ => return message.to_owned(),
+        _ => return without_url(message),
     };
     let mut quoted = message.split('`').skip(1).step_by(2);
     let written = quoted.next().unwrap_or_default();
@@ -67,6 +72,16 @@ fn explain(message: &str) -> String {
         "unknown {what} `{written}`; did you mean `{nearest}`? (valid here: {})",
         valid.join(", ")
     )
+}
+
+/// serde quotes a value of the wrong type, and a URL may hold a password.
+fn without_url(message: &str) -> String {
+    match (message.split_once(" \""), message.rsplit_once("\", expected")) {
+        (Some((start, value)), Some((_, end))) if value.contains("://") => {
+            format!("{start}, expected{end}")
+        }
+        _ => message.to_owned(),
+    }
 }
 
 /// The offset of the value at `path`, or of the nearest one around it that the file spells out.
@@ -153,6 +168,14 @@ mod tests {
             let error = error(&format!("{rule}{rest}"));
             assert!(error.starts_with(expected), "{error}");
         }
+    }
+
+    #[test]
+    fn a_misplaced_url_keeps_its_password() {
+        assert_eq!(
+            error("fleet = 'redis://:secret@host'"),
+            "a.toml:1: invalid type: string, expected struct FleetConfig"
+        );
     }
 
     #[test]

@@ -126,9 +126,7 @@ impl Overrides {
         rule: Option<&'a Name>,
         at: Timestamp,
     ) -> impl Iterator<Item = &'a Setting> {
-        self.of(rule)
-            .filter(move |item| item.expires.is_none_or(|end| at < end))
-            .map(|item| &item.setting)
+        self.of(rule).filter(move |item| at.is_before(item.expires)).map(|item| &item.setting)
     }
 
     pub fn mode_at(&self, configured: Mode, at: Timestamp) -> Mode {

@@ -74,7 +74,15 @@ impl Simulator {
             ranges::build(&lists::configured(config, |feed| copies.get(&feed.name)?.clone()))?;
         let (overrides, now) = (&Overrides::default(), Timestamp(0));
         let mut policy = compile(
-            &Desired { config, overrides, lists: &[], clock: Clock { booted: now }, now },
+            &Desired {
+                config,
+                overrides,
+                lists: &[],
+                clock: Clock { booted: now },
+                now,
+                // The size of a lease shows in the verdicts, so it is the one this host would use.
+                cpus: crate::datapath::cpus(),
+            },
             &zeroed_box(),
         )?;
         // With a fixed seed, the same capture always gives the same result.

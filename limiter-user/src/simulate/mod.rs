@@ -5,7 +5,6 @@ mod pcap;
 mod report;
 
 pub use memory::Simulator;
-pub use pcap::ethernet_header_for;
 pub use report::{Report, RuleReport, SourceReport};
 
 use crate::{policy::config::Config, text::count};

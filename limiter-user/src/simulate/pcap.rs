@@ -1,5 +1,6 @@
 //! Reads pcap and pcapng files, and presents each packet as the NIC would have.
 
+use crate::traffic::ethernet::{ETHERNET_LEN, ethernet_header, ethernet_header_for};
 use anyhow::{Context, Error, Result, bail};
 use limiter_common::{
     frame::{Frame, Header, Headers},
@@ -13,7 +14,6 @@ use pcap_file::{
 };
 use std::{cell::Cell, io::Read, ops::Deref, time::Duration};
 
-const ETHERNET_LEN: usize = 14;
 /// The packet type in a Linux cooked header, and the direction in a pcapng block.
 const COOKED_OUTGOING: u8 = 4;
 const OUTBOUND: u32 = 2;
@@ -26,19 +26,6 @@ pub struct Recorded<'a> {
     pub ran_out: Cell<bool>,
     ethernet: Option<[u8; ETHERNET_LEN]>,
     rest: &'a [u8],
-}
-
-fn ethernet_header(high: u8, low: u8) -> [u8; ETHERNET_LEN] {
-    [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, high, low]
-}
-
-/// Makes an Ethernet frame of a bare IP packet.
-pub fn ethernet_header_for(packet: &[u8]) -> [u8; ETHERNET_LEN] {
-    if packet.first().is_some_and(|byte| byte >> 4 == 6) {
-        ethernet_header(0x86, 0xdd)
-    } else {
-        ethernet_header(0x08, 0x00)
-    }
 }
 
 impl<'a> Recorded<'a> {

@@ -1,11 +1,11 @@
 //! Hands refused frames to the one client that is capturing.
 
+use super::ethernet::ethernet_header_for;
 use crate::{
     api::sightings::{CaptureBatch, CaptureRequest, CapturedFrame},
     clock::Clock,
     compile::{name_at, network_and_mask},
     datapath::{Datapath, Ring},
-    simulate::ethernet_header_for,
 };
 use anyhow::{Result, ensure};
 use limiter_common::{

@@ -2,4 +2,5 @@
 
 pub mod attacks;
 pub mod capture;
+pub mod ethernet;
 pub mod samples;

@@ -18,9 +18,7 @@ fn model_admits(algorithm: &str, count: u64, period: u64, admitted: &[u64], now:
     match algorithm {
         "leaky-bucket" => admitted.last().is_none_or(|last| (now - last) * count >= period),
         "fixed-window" => current < count,
-        "sliding-window" => {
-            (current + 1) * period + previous * (period - now % period) <= count * period
-        }
+        "sliding-window" => current * period + previous * (period - now % period) < count * period,
         _ => (admitted.iter().filter(|&&time| now - time < period).count() as u64) < count,
     }
 }
@@ -56,6 +54,20 @@ fn each_algorithm_agrees_with_a_plain_model() {
 }
 
 #[test]
+fn a_source_that_keeps_exactly_to_its_rate_loses_nothing() {
+    let (mut kernel, frame) = (Kernel::new(""), Frame::from("198.51.100.7"));
+    for (hour, (algorithm, count)) in
+        (0..).zip([1, 2, 6].into_iter().flat_map(|n| ALGORITHMS.map(|name| (name, n))))
+    {
+        kernel.configure(&limit(&format!("{count}/min"), algorithm));
+        for packet in 0..30 {
+            let now = (hour * 3600 + 1 + packet * 60 / count) * SECOND;
+            assert!(kernel.at(now).passes(&frame), "{algorithm} {count}/min: packet {packet}");
+        }
+    }
+}
+
+#[test]
 fn each_algorithm_holds_its_bound_on_two_cpus_at_once() {
     let (mut kernel, bytes) = (Kernel::new(""), Frame::from("198.51.100.7").bytes());
     for (algorithm, (rate, bound)) in
@@ -74,7 +86,7 @@ fn each_algorithm_holds_its_bound_on_two_cpus_at_once() {
 
 #[test]
 fn across_an_edge_the_fixed_window_admits_twice_its_count_and_the_sliding_one_does_not() {
-    for (algorithm, expected) in [("fixed-window", 200), ("sliding-window", 100)] {
+    for (algorithm, expected) in [("fixed-window", 200), ("sliding-window", 101)] {
         let kernel = Kernel::new(&limit("100/min", algorithm));
         let passed = [59_900, 60_100].map(|millisecond| {
             kernel.at(millisecond * MILLISECOND).passed_of(100, &Frame::from("198.51.100.7"))

@@ -96,7 +96,8 @@ fn some_packets_are_never_answered() {
 
 #[test]
 fn a_flood_draws_no_more_replies_than_their_budgets() {
-    let kernel = Kernel::new(&one_rule(REJECTS_ALL));
+    let tier = "[[tier]]\nname = 'nat'\nnetworks = ['198.51.100.8']\nmultiplier = 20\n";
+    let kernel = Kernel::new(&(one_rule(REJECTS_ALL) + tier));
     let replies = |start: u64, source: fn(u64) -> std::net::IpAddr| {
         (0..=5000)
             .filter(|&n| {
@@ -107,4 +108,5 @@ fn a_flood_draws_no_more_replies_than_their_budgets() {
     };
     assert_eq!(replies(0, |_| address("198.51.100.7")), 10 + 10);
     assert_eq!(replies(5000 * MILLISECOND, scattered), 100 + 1000);
+    assert_eq!(replies(9000 * MILLISECOND, |_| address("198.51.100.8")), 10 + 10);
 }

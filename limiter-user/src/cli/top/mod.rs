@@ -8,7 +8,7 @@ use crate::{
         client::Client,
         sightings::{Talker, Top},
     },
-    cli::UsageError,
+    usage_error::UsageError,
 };
 use anyhow::{Result, ensure};
 use ratatui::{
