@@ -80,7 +80,7 @@ impl Simulator {
                 lists: &[],
                 clock: Clock { booted: now },
                 now,
-                // The size of a lease shows in the verdicts, so it is the one this host would use.
+                // So that totals are leased as they would be in this host's kernel.
                 cpus: crate::datapath::cpus(),
             },
             &zeroed_box(),

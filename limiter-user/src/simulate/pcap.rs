@@ -75,11 +75,11 @@ impl Headers for Recorded<'_> {
     fn header<H: Header>(&self, offset: u32) -> Option<impl Deref<Target = H>> {
         let (offset, ethernet) =
             (offset as usize, self.ethernet.as_ref().map_or(&[][..], |header| header));
-        let header = H::at_start_of(
-            offset
-                .checked_sub(ethernet.len())
-                .map_or(ethernet, |offset| self.rest.get(offset..).unwrap_or_default()),
-        );
+        let bytes = match offset.checked_sub(ethernet.len()) {
+            Some(offset) => self.rest.get(offset..),
+            None => ethernet.get(offset..),
+        };
+        let header = bytes.and_then(H::at_start_of);
         self.ran_out.update(|earlier| {
             earlier || header.is_none() && offset + size_of::<H>() <= self.wire_len as usize
         });
