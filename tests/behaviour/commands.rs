@@ -33,6 +33,35 @@ fn each_change_is_in_force_when_its_command_returns() {
 }
 
 #[test]
+fn a_timed_limit_takes_over_the_values_of_a_running_one_but_not_of_a_lapsed_one() {
+    let host = Host::running(&one_rule("per-source.rate = '200/s'"));
+    // The daemon tidies up once a second, so some of these come before it has.
+    for _ in 0..3 {
+        host.cli("limit set all --rate 50/s --for 1s");
+        std::thread::sleep(limiter_tests::seconds(1.0));
+        host.cli("limit set all --burst 10 --for 1h");
+        assert_has(&host.cli("limit list"), "200/s, burst 10");
+        host.cli("limit reset all");
+    }
+    host.cli("limit set all --rate 50/s --for 1min");
+    let warning = host.attempt("limit set all --burst 10 --for 1h").stderr;
+    assert_has(&warning, "`per-source 50/s, burst 10 for rule all` for 1h");
+}
+
+#[test]
+fn what_has_no_effect_is_not_shown_as_in_force() {
+    let host = Host::running(&format!(
+        "mode = 'observe'\nallow = ['203.0.113.0/24']\n{}",
+        one_rule(CLOSED)
+    ));
+    assert!(!host.cli("status").contains("enforce"));
+    assert_eq!(
+        host.attempt("deny add 198.51.100.7 203.0.113.80").stderr,
+        "warning: 203.0.113.80 is on the allowlist, which wins\n"
+    );
+}
+
+#[test]
 fn no_packet_sees_half_a_reload() {
     // Under the lists of one and the rules of the other, the source would pass.
     let configs = [format!("deny = ['198.51.100.7']\n{}", one_rule("")), one_rule(CLOSED)];

@@ -61,6 +61,8 @@ fn other_shapes_mean_what_they_look_like() {
     for (text, expected) in [
         ("Network,Prefix length\n198.51.100.0,24\n", "198.51.100.0/24"),
         ("198.51.100.0 255.255.255.128\n", "198.51.100.0/25"),
+        ("198.51.100.1\t9\n198.51.100.8\t30\n", "198.51.100.1/32 198.51.100.8/32"),
+        ("address,reports\n198.51.100.0,24\n", "198.51.100.0/32"),
         ("End,Start\n10.0.0.7,10.0.0.6\n", "10.0.0.6/31"),
         ("network,length\n198.51.100.0,24\n", "198.51.100.0/24"),
         (
@@ -149,6 +151,8 @@ fn a_doubtful_file_is_refused_whole_with_the_cause() {
         ("admin,endpoint\n10.2.3.4,203.0.113.5\n", "both hold addresses"),
         ("10.8.8.8,203.0.113.7\n", "both hold addresses"),
         ("10.0.0.0/24,10.0.1.0/24\n", "both hold addresses"),
+        ("198.51.100.0,24\n203.0.113.7,32\n", "column 2 may hold prefix lengths"),
+        ("lab 2001:db8:: 48\n", "column 3 may hold prefix lengths"),
         ("rir|NL|ipv4|198.51.100.0|256|20260101|allocated\n", "size of each network"),
         ("198.51.100.0/24\n! 198.51.100.7\n", "line 2: `!198.51.100.7`"),
         (r#"{"v4": ["198.51.100.0/24"], "v6": ["2001:db8::1/32"]}"#, "could mean"),

@@ -58,12 +58,15 @@ fn an_unconfirmed_reload_is_undone_and_no_restart_brings_it_back() {
     host.cli("reload --revert-after 2s");
     assert!(is_locked_out(&host));
     wait_until("it is undone", || !is_locked_out(&host));
+    wait_until("status says so", || host.json("status")["undone"] == true);
     host.attempt("confirm").assert_failed(1, "no reload waits");
     for signal in [Signal::SIGTERM, Signal::SIGKILL, Signal::SIGUSR2] {
         host.stop(signal);
         host.start("");
         assert!(!is_locked_out(&host));
+        assert_has(&host.cli("status"), "file is not in force");
         host.cli("reload --revert-after 1h");
+        assert_eq!(host.json("status")["undone"], false);
         host.cli("reload --revert-after 1h");
         host.attempt("reload").assert_failed(1, "on trial");
         assert_has(&host.cli("status"), "unless you run limiter confirm");

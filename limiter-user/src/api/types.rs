@@ -226,6 +226,9 @@ pub struct Status {
     pub bans: usize,
     /// When a reload is undone, unless it is confirmed.
     pub reverts: Option<Timestamp>,
+    /// Set while the file is out of force, since its reload was not confirmed.
+    #[serde(default)]
+    pub undone: bool,
     pub overrides: Vec<Override>,
     pub table: Usage,
 }

@@ -30,9 +30,13 @@ use std::{
     process::ExitCode,
 };
 
+const SEE_ALSO: &str = "Exit status is 0 on success, 1 on failure and 2 on wrong usage.\n\n\
+    The configuration is /etc/limiter/limiter.toml, and changes are stored in /var/lib/limiter.\n\n\
+    The manual is in /usr/share/doc/limiter.";
+
 /// A flood limiter: holds every source to its rate at the NIC, with XDP
 #[derive(Parser)]
-#[command(name = "limiter", version)]
+#[command(name = "limiter", version, after_long_help = SEE_ALSO)]
 pub struct Cli {
     /// The control socket [default: that of /etc/limiter/limiter.toml, or /run/limiter/limiter.sock]
     #[arg(long, global = true, env = "LIMITER_SOCKET", value_name = "PATH")]

@@ -5,6 +5,7 @@ use crate::api::{
     client::Client,
     types::{FleetHost, FleetStatus, InterfaceStatus, Status, Traffic},
 };
+use crate::policy::rule::Mode;
 use anyhow::{Result, ensure};
 
 pub fn run(client: &Client, out: Output) -> Result<()> {
@@ -43,6 +44,11 @@ fn as_text(status: &Status) -> String {
             "the last reload is undone {} unless you run limiter confirm",
             time_left(status.reverts)
         ));
+    }
+    if status.undone {
+        sections.push(
+            "the configuration file is not in force: its reload was never confirmed".to_owned(),
+        );
     }
     if !status.overrides.is_empty() {
         let rows = status.overrides.iter().map(|item| {
@@ -93,7 +99,8 @@ fn rules(status: &Status) -> String {
         ]
     };
     let rules = status.rules.iter().map(|rule| {
-        row(&rule.name, rule.mode.to_string(), or_dash(rule.per_source), &rule.traffic)
+        let mode = if status.mode == Mode::Observe { status.mode } else { rule.mode };
+        row(&rule.name, mode.to_string(), or_dash(rule.per_source), &rule.traffic)
     });
     let rest = row("(no rule)", status.mode.to_string(), "-".to_owned(), &status.without_rule);
     table(["RULE", "MODE", "PER SOURCE", "PASSED", "DROPPED", "WOULD DROP"], rules.chain([rest]))

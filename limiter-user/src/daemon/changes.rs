@@ -20,6 +20,9 @@ use crate::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::collections::HashSet;
 
+/// Enough for what is typed, and no burden on an import.
+const CHECKED_FOR_ALLOWS: usize = 20;
+
 fn summary(networks: &[Network]) -> String {
     match networks {
         [network] => network.to_string(),
@@ -55,11 +58,19 @@ impl Engine {
             self.refuse_to_deny(&networks, ssh_address)?;
         }
         let expires = self.expiry(duration);
-        let done = Done::new(format!(
+        let mut done = Done::new(format!(
             "added {} to the {list}list{}",
             summary(&networks),
             lasting(duration)
         ));
+        if list == List::Deny {
+            for address in
+                networks.iter().take(CHECKED_FOR_ALLOWS).map(|network| network.net().addr())
+            {
+                let warning = || format!("{address} is on the allowlist, which wins");
+                done.warnings.extend(self.is_allowed(address)?.then(warning));
+            }
+        }
         if fleet {
             let content = Content {
                 expires,
@@ -142,16 +153,26 @@ impl Engine {
         duration: Option<Period>,
         origin: Origin,
     ) -> Result<(Overrides, Done)> {
-        let (mut overrides, done) = (
+        let (mut overrides, mut done) = (
             self.wanted.overrides.clone(),
             Done::new(format!("set {setting}{}", lasting(duration))),
         );
         let rule = setting.rule().map(|name| self.rule(name)).transpose()?;
-        overrides.set(Override {
+        // One that has just lapsed may not be tidied away yet, and must not pass its values on.
+        overrides.remove(|item| {
+            item.setting.has_same_subject(&setting) && !self.clock.now().is_before(item.expires)
+        });
+        let merged = overrides.set(Override {
             setting: setting.clone(),
             expires: self.expiry(duration),
             origin,
         });
+        if merged != setting && duration.is_some() {
+            done.warnings.push(format!(
+                "with the earlier timed values, it is `{merged}`{}",
+                lasting(duration)
+            ));
+        }
         if let Some(rule) = rule {
             let mut stack = overrides
                 .of(Some(&rule.name))

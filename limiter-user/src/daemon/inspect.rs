@@ -34,6 +34,13 @@ impl Engine {
         })
     }
 
+    pub(super) fn is_allowed(&self, address: IpAddr) -> Result<bool> {
+        let mut feeds =
+            self.config().feeds.iter().filter_map(|feed| self.feed_around(feed, address));
+        Ok(feeds.any(|listed| listed.action == Some(List::Allow))
+            || self.entries_around(address)?.iter().any(|listed| listed.list == List::Allow))
+    }
+
     pub fn inspect(&mut self, address: IpAddr) -> Result<Inspection> {
         self.follow_bans()?;
         self.samples.collect();

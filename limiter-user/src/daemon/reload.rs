@@ -35,7 +35,7 @@ pub fn confirmed(settings: Settings, flags: &Flags, store: &Store) -> Result<Set
             warn!(
                 "the configuration file was never confirmed, so the one before it applies; edit it or run limiter reload"
             );
-            flags.parse(good, settings.path)
+            Ok(Settings { is_fallback: true, ..flags.parse(good, settings.path)? })
         }
         _ => Ok(settings),
     }
@@ -140,7 +140,8 @@ impl Engine {
         let Some(trial) = self.trial.as_ref().filter(|trial| trial.ends <= Instant::now()) else {
             return Ok(());
         };
-        self.apply(trial.good.clone(), |_| Ok(()))?;
+        let good = Settings { is_fallback: true, ..Settings::clone(&trial.good) };
+        self.apply(Arc::new(good), |_| Ok(()))?;
         self.trial = None;
         warn!("the reload was not confirmed, and is undone");
         self.lift_bans_of_trial().and(self.attach())

@@ -58,6 +58,8 @@ pub struct Settings {
     /// The file that was read, if any.
     pub path: Option<PathBuf>,
     pub text: String,
+    /// Set if it stands in for a file that was never confirmed.
+    pub is_fallback: bool,
 }
 
 impl Flags {
@@ -99,7 +101,13 @@ impl Flags {
             socket: flags.socket.unwrap_or(config.socket),
             ..config
         };
-        Ok(Settings { config: config.or_builtin_rules()?, rule_origin, path, text })
+        Ok(Settings {
+            config: config.or_builtin_rules()?,
+            rule_origin,
+            path,
+            text,
+            is_fallback: false,
+        })
     }
 }
 

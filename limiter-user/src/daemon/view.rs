@@ -138,6 +138,7 @@ impl View {
             feeds: self.feeds.clone(),
             bans: self.bans,
             reverts: self.reverts,
+            undone: self.settings.is_fallback,
             overrides: self.active_overrides().cloned().collect(),
             table: self.maps.usage()?,
         })

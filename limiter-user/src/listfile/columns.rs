@@ -105,6 +105,21 @@ impl Columns {
             mask.is_some() || !rows.iter().any(counts_addresses),
             "it gives the size of each network in a column of its own, as a registry's files do; convert it to CIDR"
         );
+        // A bare number might as well count reports, but then few addresses would start a network.
+        let may_be_lengths = |&column: &usize| {
+            let network =
+                |row: &Row| cell::exact(&format!("{}/{}", row.cell(fullest), row.cell(column)));
+            let is_wide = |stretch: &Stretch| stretch.range().first != stretch.range().last;
+            let unfit = rows.iter().filter(|row| network(row).is_none()).count();
+            name(column).is_empty()
+                && rows.iter().filter_map(network).filter(is_wide).count() > unfit
+        };
+        if let Some(column) = (0..width).find(may_be_lengths).filter(|_| mask.is_none()) {
+            bail!(
+                "column {} may hold prefix lengths; head it `prefix` if it does, or by another name",
+                column + 1
+            );
+        }
         let named_range = columns.iter().find_map(|&start| Some((start, named_end(start)?)));
         if let Some((start, end)) = named_range
             && columns.iter().all(|column| [start, end].contains(column))

@@ -1,11 +1,13 @@
 //! Reads a configuration file, and says where it is wrong.
 
 use super::{
+    budget::Budget,
     config::{Config, DEFAULT_PATH},
     validate::{Step, validate},
 };
 use crate::text::nearest;
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::DeserializeOwned;
 use std::{fs::File, io::Read, path::Path};
 use toml::de::{DeTable, DeValue};
 
@@ -66,12 +68,23 @@ fn explain(message: &str) -> String {
     };
     let mut quoted = message.split('`').skip(1).step_by(2);
     let written = quoted.next().unwrap_or_default();
+    if what == "key" && is_key_of::<Budget>(written) {
+        return format!("`{written}` belongs in a budget, as in per-source = {{ {written} = … }}");
+    }
+    if what == "key" && is_key_of::<Config>(written) {
+        return format!("`{written}` belongs at the top of the file, above the first table");
+    }
     let valid: Vec<_> = quoted.collect();
     let nearest = nearest(written, valid.iter().copied()).unwrap_or_default();
     format!(
         "unknown {what} `{written}`; did you mean `{nearest}`? (valid here: {})",
         valid.join(", ")
     )
+}
+
+fn is_key_of<T: DeserializeOwned>(key: &str) -> bool {
+    let table = toml::Table::from_iter([(key.to_owned(), true.into())]);
+    !table.try_into::<T>().is_err_and(|error| error.message().starts_with("unknown field"))
 }
 
 /// serde quotes a value of the wrong type, and a URL may hold a password.
@@ -161,6 +174,8 @@ mod tests {
                 "per-source = { rate = '5/s', algorithm = 'fixed-window', scope = 'fleet' }",
                 "a.toml:3: fixed-window has no fleet scope",
             ),
+            ("burst = 5", "a.toml:3: `burst` belongs in a budget"),
+            ("interfaces = ['eth0']", "a.toml:3: `interfaces` belongs at the top"),
             ("ports = []", "a.toml:3: an empty `ports`"),
             ("ports = [70000]", "a.toml:3: `70000` is not a port"),
             ("[[rule]]\nname = 'dns'", "a.toml:4: another rule is already named `dns`"),

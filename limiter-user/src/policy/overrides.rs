@@ -43,6 +43,10 @@ impl Setting {
         }
     }
 
+    pub fn has_same_subject(&self, other: &Self) -> bool {
+        (self.rule(), self.budget()) == (other.rule(), other.budget())
+    }
+
     /// `rule` with this setting, or why the two do not fit.
     pub fn applied_to(&self, rule: &Rule) -> Result<Rule, String> {
         let mut rule = rule.clone();
@@ -93,10 +97,10 @@ impl Overrides {
         self.0.extract_if(.., |old| unwanted(old)).count() > 0
     }
 
-    /// A limit keeps the values of the one it replaces that it does not name itself.
-    pub fn set(&mut self, mut new: Override) {
+    /// A limit keeps the values of the one it replaces that it does not name itself. Gives the result.
+    pub fn set(&mut self, mut new: Override) -> Setting {
         let replaced = |old: &mut Override| {
-            (old.setting.rule(), old.setting.budget()) == (new.setting.rule(), new.setting.budget())
+            old.setting.has_same_subject(&new.setting)
                 && old.origin == new.origin
                 && (old.expires.is_some() || new.expires.is_none())
         };
@@ -108,7 +112,8 @@ impl Overrides {
                 *limit = limit.over(*earlier);
             }
         }
-        self.insert(new);
+        self.insert(new.clone());
+        new.setting
     }
 
     /// Adds to the stack without replacing anything.
