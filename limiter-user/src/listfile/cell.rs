@@ -37,6 +37,26 @@ pub fn entry(cell: &str) -> Option<Stretch> {
     exact(cell).or_else(|| exact(without_comment(cell))).or_else(labelled)
 }
 
+/// Spreadsheets and data frames also write 24 as `24.0` or `24,0`.
+pub fn number(cell: &str) -> Option<f64> {
+    let digits = cell.strip_prefix('/').unwrap_or(cell);
+    digits
+        .starts_with(|c: char| c.is_ascii_digit())
+        .then(|| digits.replace(',', ".").parse().ok())?
+}
+
+pub fn is_netmask(cell: &str) -> bool {
+    cell.starts_with("255.") && exact(&format!("0.0.0.0/{cell}")).is_some()
+}
+
+/// The text of the network that two cells give.
+pub fn masked(address: &str, mask: &str) -> String {
+    number(mask).map_or_else(
+        || format!("{address}/{}", mask.trim_start_matches('/')),
+        |len| format!("{address}/{len}"),
+    )
+}
+
 /// Whether text that is no entry was meant as one, unlike a title or a date.
 pub fn is_broken_entry(cell: &str) -> bool {
     let cell = without_comment(cell).trim_start_matches('!');

@@ -59,7 +59,9 @@ impl Columns {
         let name = |column| header.map_or("", |header| header.cell(column));
         let filled =
             |column| rows.iter().map(move |row| row.cell(column)).filter(|text| !text.is_empty());
-        let entries = |column| filled(column).filter_map(cell::entry).count();
+        let entries = |column| {
+            filled(column).filter(|text| !cell::is_netmask(text)).filter_map(cell::entry).count()
+        };
         let width = rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
         let fullest = (0..width).rev().max_by_key(|&column| entries(column)).unwrap_or(0);
         let holds_addresses = |&column: &usize| {
@@ -69,15 +71,10 @@ impl Columns {
         let columns: Vec<_> = (0..width.max(1)).filter(holds_addresses).collect();
         let is_mask = |&column: &usize| {
             let is_length = |text: &str| {
-                text.trim_start_matches('/').parse::<u8>().is_ok()
+                cell::number(text).is_some()
                     && (is_mask_name(name(column)) || text.starts_with('/'))
             };
-            2 * filled(column)
-                .filter(|text| {
-                    text.starts_with("255.") && cell::exact(&format!("0.0.0.0/{text}")).is_some()
-                        || is_length(text)
-                })
-                .count()
+            2 * filled(column).filter(|text| cell::is_netmask(text) || is_length(text)).count()
                 > filled(column).count()
         };
         let mask = (0..width).filter(|&column| column != fullest).find(is_mask);
@@ -108,7 +105,7 @@ impl Columns {
         // A bare number might as well count reports, but then few addresses would start a network.
         let may_be_lengths = |&column: &usize| {
             let network =
-                |row: &Row| cell::exact(&format!("{}/{}", row.cell(fullest), row.cell(column)));
+                |row: &Row| cell::exact(&cell::masked(row.cell(fullest), row.cell(column)));
             let is_wide = |stretch: &Stretch| stretch.range().first != stretch.range().last;
             let unfit = rows.iter().filter(|row| network(row).is_none()).count();
             name(column).is_empty()
@@ -151,10 +148,9 @@ impl Columns {
             cell::without_comment(row.cell(second)),
         ) {
             (first, "" | "-") => first.into(),
-            (first, _) if first.contains('/') && separator == '/' => first.into(),
-            (first, second) => {
-                format!("{first}{separator}{}", second.trim_start_matches('/')).into()
-            }
+            (first, second) if separator == '-' => format!("{first}-{second}").into(),
+            (first, _) if first.contains('/') => first.into(),
+            (first, second) => cell::masked(first, second).into(),
         };
         match *self {
             Self::Separate(ref columns) => {

@@ -101,7 +101,7 @@ impl Reader<'_> {
         match (&record.addresses[..], &record.mask) {
             ([], _) => Ok(()),
             ([(_, text, _)], Some(mask)) if !text.contains('/') => {
-                let text = format!("{text}/{mask}");
+                let text = cell::masked(text, mask);
                 self.add(cell::exact(&text).ok_or_else(|| E::custom(cell::why_unreadable(&text)))?)
             }
             ([(.., only)], _) => self.add(*only),
@@ -134,11 +134,10 @@ impl Node<'_, '_> {
         let position =
             self.reader.select.iter().position(|(key, value)| *key == self.key && value == text);
         self.record.selected |= position.map_or(0, |position| 1 << position);
-        let length = text.strip_prefix('/').unwrap_or(text);
-        if (length.parse::<u8>().is_ok() || text.starts_with("255.") && !text.contains('/'))
+        if (cell::number(text).is_some() || text.starts_with("255.") && !text.contains('/'))
             && columns::is_mask_name(self.key)
         {
-            self.record.mask = Some(length.to_owned());
+            self.record.mask = Some(text.to_owned());
         }
         Ok(())
     }

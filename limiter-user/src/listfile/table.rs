@@ -107,8 +107,12 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
 pub fn read(text: &str, listed: &mut Listed) -> Result<()> {
     let mut text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
     let score = |&&separator: &&u8| {
-        let addresses = rows(&text, separator).take(SAMPLE_ROWS).map(|row| row.addresses());
-        addresses.fold((0, 0), |(rows, all), found| (rows + found.min(1), all + found))
+        rows(&text, separator).take(SAMPLE_ROWS).fold((0, 0, 0), |(rows, all, numbers), row| {
+            let found = row.addresses();
+            // Decides a tie, so that the 24 of `192.0.2.0;24` is a cell and no comment.
+            let has_number = row.cells.iter().any(|text| cell::number(text).is_some());
+            (rows + found.min(1), all + found, numbers + found.min(has_number.into()))
+        })
     };
     let separator = SEPARATORS.iter().rev().max_by_key(score).copied().unwrap_or(b'\t');
     if separator == b' ' {
@@ -127,7 +131,9 @@ pub fn read(text: &str, listed: &mut Listed) -> Result<()> {
         && sample.iter().any(|row| cell::entry(row.cell(0)).is_some());
     let counts = |row: &Row| !has_comments || row.fault.is_some() || !row.cell(0).is_empty();
     sample.retain(counts);
-    let columns = Columns::of(&sample, titles.last(), separator == b' ')?;
+    let header =
+        titles.iter().rfind(|row| row.cells.iter().any(|text| text.contains(char::is_alphabetic)));
+    let columns = Columns::of(&sample, header, separator == b' ')?;
 
     let (mut ipsets, mut in_ipsets) = (BTreeMap::<_, Vec<_>>::new(), 0);
     for (index, row) in rows(&text, separator).enumerate().filter(|(_, row)| counts(row)) {
@@ -139,7 +145,7 @@ pub fn read(text: &str, listed: &mut Listed) -> Result<()> {
         let broken =
             texts.iter().find(|text| cell::is_broken_entry(text) && cell::entry(text).is_none());
         let is_title = index < titles.len().min(MAX_TITLE_ROWS)
-            || titles.last().is_some_and(|header| header.cells == row.cells);
+            || header.is_some_and(|header| header.cells == row.cells);
         if let Some(text) = broken.or(texts
             .first()
             .filter(|_| entries.is_empty() && !is_title && row.cell(0) != "create"))
