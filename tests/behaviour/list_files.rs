@@ -137,6 +137,15 @@ fn select_keeps_the_records_with_a_field_at_any_depth() {
 }
 
 #[test]
+fn a_long_file_of_json_lines_is_read_to_its_end() {
+    let record =
+        |n: u32| format!("{{\"ip\": \"{}\"}}\n", std::net::Ipv4Addr::from_bits(10 << 24 | n));
+    let text: String = (0..1 << 18).map(record).collect();
+    assert_eq!(parse(text.as_bytes(), &[]).stdout, "10.0.0.0/14\n");
+    parse(b"{\"ip\": \"10.0.0.1\"}\n1x\n{}", &[]).assert_failed(1, "its JSON is unusable");
+}
+
+#[test]
 fn a_few_unreadable_lines_are_reported_by_number() {
     let good: String = (0..200).map(|n| format!("198.51.100.{n}\n")).collect();
     let output = parse(format!("198.51.100.256\n\n# note\n{good}\n10.0.0.7/8\n").as_bytes(), &[]);

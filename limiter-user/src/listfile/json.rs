@@ -8,12 +8,13 @@ use crate::{
     text::printable,
 };
 use anyhow::{Context, Result, ensure};
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 /// Bounds the memory for documents whose keys are data.
 const MAX_KEYS: usize = 1000;
+const UNUSABLE: &str = "its JSON is unusable";
 
 struct Reader<'a> {
     select: Vec<(&'a str, Cow<'a, str>)>,
@@ -40,11 +41,13 @@ pub fn read(text: &str, select: &Select, listed: &mut Listed) -> Result<()> {
     let mut reader =
         Reader { select: select.collect(), listed, selected: Vec::new(), keys: BTreeMap::new() };
     let mut input = serde_json::Deserializer::from_str(text);
-    while input.end().is_err() {
+    // `end` would tell too, but its error counts the lines so far, once for every record.
+    for _ in serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>() {
         let top =
             Node { reader: &mut reader, record: &mut Record::default(), key: "", in_array: true };
-        top.deserialize(&mut input).context("its JSON is unusable")?;
+        top.deserialize(&mut input).context(UNUSABLE)?;
     }
+    input.end().context(UNUSABLE)?;
     let Reader { select, listed, selected, keys } = reader;
     for (key, (_, count, example)) in
         keys.into_iter().filter(|(_, (has_addresses, ..))| *has_addresses)
