@@ -116,6 +116,9 @@ impl Engine {
         self.follow_bans()?;
         let (lifted, kept): (BTreeSet<_>, _) =
             self.bans.active.iter().cloned().partition(is_lifted);
+        if lifted.is_empty() {
+            return Ok(0);
+        }
         self.store.put_document(BANS, &kept)?;
         self.bans.active = kept;
         lifted.iter().try_for_each(|ban| self.datapath.bans.remove(key(ban)))?;

@@ -158,15 +158,8 @@ impl Engine {
             Done::new(format!("set {setting}{}", lasting(duration))),
         );
         let rule = setting.rule().map(|name| self.rule(name)).transpose()?;
-        // One that has just lapsed may not be tidied away yet, and must not pass its values on.
-        overrides.remove(|item| {
-            item.setting.has_same_subject(&setting) && !self.clock.now().is_before(item.expires)
-        });
-        let merged = overrides.set(Override {
-            setting: setting.clone(),
-            expires: self.expiry(duration),
-            origin,
-        });
+        let new = Override { setting: setting.clone(), expires: self.expiry(duration), origin };
+        let merged = overrides.set(new, self.clock.now());
         if merged != setting && duration.is_some() {
             done.warnings.push(format!(
                 "with the earlier timed values, it is `{merged}`{}",

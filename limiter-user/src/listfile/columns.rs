@@ -104,14 +104,17 @@ impl Columns {
         );
         // A bare number might as well count reports, but then few addresses would start a network.
         let may_be_lengths = |&column: &usize| {
-            let network =
-                |row: &Row| cell::exact(&cell::masked(row.cell(fullest), row.cell(column)));
-            let is_wide = |stretch: &Stretch| stretch.range().first != stretch.range().last;
-            let unfit = rows.iter().filter(|row| network(row).is_none()).count();
-            name(column).is_empty()
-                && rows.iter().filter_map(network).filter(is_wide).count() > unfit
+            let networks: Vec<_> = rows
+                .iter()
+                .filter_map(|row| cell::exact(&cell::masked(row.cell(fullest), row.cell(column))))
+                .collect();
+            let is_wide = |stretch: &&Stretch| stretch.range().first != stretch.range().last;
+            networks.iter().filter(is_wide).count() > rows.len() - networks.len()
         };
-        if let Some(column) = (0..width).find(may_be_lengths).filter(|_| mask.is_none()) {
+        if mask.is_none()
+            && let Some(column) =
+                (0..width).filter(|&column| name(column).is_empty()).find(may_be_lengths)
+        {
             bail!(
                 "column {} may hold prefix lengths; head it `prefix` if it does, or by another name",
                 column + 1
@@ -143,14 +146,8 @@ impl Columns {
 
     /// The texts that should each be an entry.
     pub fn texts<'a>(&self, row: &'a Row) -> Vec<std::borrow::Cow<'a, str>> {
-        let joined = |first, separator, second| match (
-            row.cell(first),
-            cell::without_comment(row.cell(second)),
-        ) {
-            (first, "" | "-") => first.into(),
-            (first, second) if separator == '-' => format!("{first}-{second}").into(),
-            (first, _) if first.contains('/') => first.into(),
-            (first, second) => cell::masked(first, second).into(),
+        let second = |column| {
+            Some(cell::without_comment(row.cell(column))).filter(|text| !matches!(*text, "" | "-"))
         };
         match *self {
             Self::Separate(ref columns) => {
@@ -164,8 +161,16 @@ impl Columns {
                 };
                 columns.iter().copied().map(text).collect()
             }
-            Self::Range { start, end } => vec![joined(start, '-', end)],
-            Self::Masked { address, mask } => vec![joined(address, '/', mask)],
+            Self::Range { start, end } => match (row.cell(start), second(end)) {
+                (start, Some(end)) => vec![format!("{start}-{end}").into()],
+                (start, None) => vec![start.into()],
+            },
+            Self::Masked { address, mask } => match (row.cell(address), second(mask)) {
+                (address, Some(mask)) if !address.contains('/') => {
+                    vec![cell::masked(address, mask).into()]
+                }
+                (address, _) => vec![address.into()],
+            },
         }
     }
 }

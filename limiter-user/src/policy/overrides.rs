@@ -43,10 +43,6 @@ impl Setting {
         }
     }
 
-    pub fn has_same_subject(&self, other: &Self) -> bool {
-        (self.rule(), self.budget()) == (other.rule(), other.budget())
-    }
-
     /// `rule` with this setting, or why the two do not fit.
     pub fn applied_to(&self, rule: &Rule) -> Result<Rule, String> {
         let mut rule = rule.clone();
@@ -97,14 +93,16 @@ impl Overrides {
         self.0.extract_if(.., |old| unwanted(old)).count() > 0
     }
 
-    /// A limit keeps the values of the one it replaces that it does not name itself. Gives the result.
-    pub fn set(&mut self, mut new: Override) -> Setting {
+    /// A limit keeps the values that it does not name from the one it replaces, unless that has
+    /// lapsed. Gives the result.
+    pub fn set(&mut self, mut new: Override, now: Timestamp) -> Setting {
         let replaced = |old: &mut Override| {
-            old.setting.has_same_subject(&new.setting)
+            (old.setting.rule(), old.setting.budget()) == (new.setting.rule(), new.setting.budget())
                 && old.origin == new.origin
                 && (old.expires.is_some() || new.expires.is_none())
         };
-        let replaced: Vec<_> = self.0.extract_if(.., replaced).collect();
+        let replaced: Vec<_> =
+            self.0.extract_if(.., replaced).filter(|old| now.is_before(old.expires)).collect();
         for old in replaced.iter().filter(|old| old.expires.is_some() == new.expires.is_some()) {
             if let (Setting::Limit { limit, .. }, Setting::Limit { limit: earlier, .. }) =
                 (&mut new.setting, &old.setting)
