@@ -134,3 +134,19 @@ tests:
             exp_annotations:
               summary: "A host is cut off from its fleet"
               runbook: docs/alerts.md#limiterfleetdisconnected
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_config_stale{job="limiter",instance="quiet"}'
+        values: 0x60
+      - series: 'limiter_config_stale{job="limiter",instance="a"}'
+        values: 0x50 1x10
+    alert_rule_test:
+      - { eval_time: 30m, alertname: LimiterConfigStale, exp_alerts: [] }
+      - eval_time: 60m
+        alertname: LimiterConfigStale
+        exp_alerts:
+          - exp_labels: { severity: warning, job: limiter, instance: a }
+            exp_annotations:
+              summary: "The configuration file is broken, and the last good one is in force"
+              runbook: docs/alerts.md#limiterconfigstale

@@ -2,8 +2,11 @@
 groups:
   - name: limiter
     rules:
+      # At a scrape interval of a minute, a minute holds only one sample; `irate` then takes the last two.
       - record: rule:limiter_drops:rate1m
-        expr: sum by (job, instance, rule) (rate(limiter_packets_total{verdict="drop"}[1m]))
+        expr: |
+          sum by (job, instance, rule) (
+            rate(limiter_packets_total{verdict="drop"}[1m]) or irate(limiter_packets_total{verdict="drop"}[3m]))
 
       - alert: LimiterDropSpike
         expr: |
@@ -15,7 +18,10 @@ groups:
           runbook: docs/alerts.md#limiterdropspike
 
       - alert: LimiterTotalSpent
-        expr: sum by (job, instance, rule) (rate(limiter_packets_total{verdict="drop",reason="total"}[1m])) > 0
+        expr: |
+          sum by (job, instance, rule) (
+            rate(limiter_packets_total{verdict="drop",reason="total"}[1m])
+            or irate(limiter_packets_total{verdict="drop",reason="total"}[3m])) > 0
         for: 1m
         labels: { severity: critical }
         annotations:
@@ -29,6 +35,14 @@ groups:
         annotations:
           summary: "An interface is not filtered"
           runbook: docs/alerts.md#limiterinterfaceunfiltered
+
+      - alert: LimiterConfigStale
+        expr: limiter_config_stale == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The configuration file is broken, and the last good one is in force"
+          runbook: docs/alerts.md#limiterconfigstale
 
       - alert: LimiterGenericMode
         expr: limiter_xdp_mode{mode="generic"} == 1

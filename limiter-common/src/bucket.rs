@@ -3,8 +3,8 @@
 use crate::{cpu::Cpu, known::Rank, table::Price, tables::Tables, time::Time, word::Word};
 use bytemuck::{Pod, Zeroable};
 
-/// Longer frames exist only as offload aggregates, and cost the same as this.
-pub const LONGEST_FRAME: u32 = 65_600;
+/// What BIG TCP can merge, and its link headers.
+pub const LONGEST_FRAME: u32 = 8 * 65_536 + 64;
 /// A byte meter's `cost` is for this many bytes, since one byte may be worth only a few time units.
 pub const BYTES_PER_COST: u64 = 256;
 /// Each failed swap means that another CPU just got a packet of the same bucket through.
@@ -30,10 +30,10 @@ impl Meter {
         self.cost != 0
     }
 
-    /// A packet needs a whole token.
+    /// Each packet needs a whole token.
     #[inline(always)]
-    pub fn packet(&self, rank: Rank, multiplier: u64) -> Charge {
-        let cost = scaled(self.cost, multiplier);
+    pub fn packets(&self, count: u32, rank: Rank, multiplier: u64) -> Charge {
+        let cost = scaled(self.cost * u64::from(count), multiplier);
         Charge { cost, needs: cost, depth: self.depth_for(rank), ceiling: self.ceiling }
     }
 

@@ -6,7 +6,7 @@ use crate::{
     frame::Frame,
     known::Shortage,
     outcome::{Outcome, Reason},
-    packet::{TCP, UDP, kind},
+    packet::{SMALLEST_MTU, TCP, UDP, kind},
     policy::{NO_RULE, Policy, Rule},
     ranges::Listing,
     refusal::Refusal,
@@ -27,6 +27,11 @@ pub fn decide(frame: &impl Frame, policy: &Policy, tables: &impl Tables, cpu: &m
     }
     // The packet is read back from memory, so the verifier sees one state for all its shapes.
     black_box(());
+    if cpu.job.packet.ip_len > SMALLEST_MTU {
+        cpu.job.packet.count_segments(frame.mtu());
+        cpu.refusal.forget();
+        black_box(());
+    }
     if let Some(outcome) = cpu.refusal.repeated_by(&cpu.job.packet, policy) {
         return outcome;
     }
@@ -114,7 +119,7 @@ impl<'a, T: Tables> Decision<'a, T> {
         job.source = Hash::of(self.policy.source_of(job.packet.source), &self.policy.seed);
         let reason = if self.may_ban(rule) && !self.run(Step::Ban) {
             Reason::Banned
-        } else if self.cpu.job.packet.ip_len > rule.max_size {
+        } else if self.cpu.job.packet.ip_len > rule.max_size && self.cpu.job.packet.segments == 1 {
             Reason::Oversize
         } else {
             match self.spend(rule) {
@@ -128,7 +133,10 @@ impl<'a, T: Tables> Decision<'a, T> {
         if reason == Reason::PerSource {
             if self.may_ban(rule) {
                 self.run(Step::Offence);
-            } else if rule.precise == 0 && rule.max_size == u32::MAX {
+            } else if rule.precise == 0
+                && rule.max_size == u32::MAX
+                && self.cpu.job.packet.segments == 1
+            {
                 self.cpu.refusal = Refusal::of(
                     &self.cpu.job.packet,
                     outcome,

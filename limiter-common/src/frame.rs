@@ -11,6 +11,8 @@ use network_types::{
 pub trait Frame {
     /// Calls [`Packet::read`] with the frame's headers and its length on the wire.
     fn parse(&self, packet: &mut Packet) -> Result<(), Reason>;
+    /// The length of IP packet above which it must have been merged from several.
+    fn mtu(&self) -> u32;
     /// Whether a TCP connection or a connected UDP socket of this host expects the packet.
     fn has_socket(&self, packet: &Packet) -> bool;
 }

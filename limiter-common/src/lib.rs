@@ -22,6 +22,7 @@ pub mod ranges;
 pub mod refusal;
 pub mod reply;
 pub mod sample;
+pub mod source;
 pub mod step;
 pub mod table;
 pub mod tables;
@@ -34,4 +35,4 @@ pub mod window;
 pub mod word;
 
 /// Version of everything kept in pinned maps. Raise it when a layout or its meaning changes.
-pub const LAYOUT_VERSION: u32 = 1;
+pub const LAYOUT_VERSION: u32 = 2;

@@ -141,9 +141,9 @@ impl Counters {
     }
 
     #[inline(always)]
-    pub fn record(&mut self, outcome: Outcome, frame_len: u32) {
+    pub fn record(&mut self, outcome: Outcome, packets: u32, frame_len: u32) {
         self.0[Self::index(outcome.reason, outcome.observed)] +=
-            Count { packets: 1, bytes: frame_len.into() };
+            Count { packets: packets.into(), bytes: frame_len.into() };
     }
 
     pub fn get(&self, reason: Reason, observed: bool) -> Count {

@@ -54,8 +54,27 @@ pub struct Packet {
     pub kind: u32,
     pub frame_len: u32,
     pub ip_len: u32,
-    padding: u32,
+    /// How many packets it was on the wire: more than one if offloads have merged them.
+    pub segments: u32,
 }
+
+/// The addresses and ports of a connection, as its incoming packets carry them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Connection {
+    pub source: Address,
+    pub destination: Address,
+    pub source_port: u16,
+    pub destination_port: u16,
+    pub protocol: u32,
+}
+
+/// How many connections of sockets that are bound to a device the program can be told of.
+pub const MAX_BOUND_CONNECTIONS: usize = 65_536;
+/// No link that carries IPv6 has a smaller MTU, and merging on smaller ones is not looked for.
+pub const SMALLEST_MTU: u32 = 1280;
+/// BIG TCP merges more than a length field can hold, and leaves that field zero.
+const LONGEST_STATED: u32 = u16::MAX as u32;
 
 /// Where the IP layer says that its payload is.
 struct Payload {
@@ -74,6 +93,7 @@ impl Packet {
         self.source_port = NO_PORT;
         self.destination_port = NO_PORT;
         self.kind = kind::HIDDEN;
+        self.segments = 1;
         const UNTAGGED: u32 = EthHdr::LEN as u32;
         // Most frames take one of the first two arms, where every offset is a constant.
         let ethernet = frame.header::<EthHdr>(0).filter(|_| frame.has_ethernet());
@@ -93,10 +113,44 @@ impl Packet {
     }
 
     #[inline(always)]
+    pub fn connection(&self) -> Connection {
+        Connection {
+            source: self.source,
+            destination: self.destination,
+            source_port: self.source_port as u16,
+            destination_port: self.destination_port as u16,
+            protocol: self.kind,
+        }
+    }
+
+    /// Only a merged frame is longer than the MTU. The size of its segments is out of XDP's sight,
+    /// so it counts as the fewest that can hold it.
+    #[inline(always)]
+    pub fn count_segments(&mut self, mtu: u32) {
+        const SHORTEST_HEADERS: u32 = 28;
+        if self.ip_len > mtu && (self.kind == u32::from(TCP) || self.kind == u32::from(UDP)) {
+            let room = mtu.max(SMALLEST_MTU) - SHORTEST_HEADERS;
+            self.segments = self.ip_len.wrapping_sub(SHORTEST_HEADERS).div_ceil(room);
+        }
+    }
+
+    /// The length that an IP header states for what follows `start`.
+    #[inline(always)]
+    fn stated_len(&self, field: [u8; 2], start: u32) -> u32 {
+        match u16::from_be_bytes(field) {
+            0 if self.frame_len > start + LONGEST_STATED => {
+                cold_path();
+                self.frame_len - start
+            }
+            len => len.into(),
+        }
+    }
+
+    #[inline(always)]
     fn read_v4(&mut self, frame: &impl Headers, start: u32) -> Option<()> {
         let ip = frame.header::<Ipv4Hdr>(start)?;
         let header_len = u32::from(ip.vihl & 0xf) * 4;
-        let len = u32::from(u16::from_be_bytes(ip.tot_len));
+        let len = self.stated_len(ip.tot_len, start);
         let end = start + len;
         if ip.vihl >> 4 != 4 || header_len < 20 || len < header_len || end > self.frame_len {
             return None;
@@ -118,7 +172,8 @@ impl Packet {
     #[inline(always)]
     fn read_v6(&mut self, frame: &impl Headers, start: u32) -> Option<()> {
         let ip = frame.header::<Ipv6Hdr>(start)?;
-        self.ip_len = Ipv6Hdr::LEN as u32 + u32::from(u16::from_be_bytes(ip.payload_len));
+        self.ip_len =
+            Ipv6Hdr::LEN as u32 + self.stated_len(ip.payload_len, start + Ipv6Hdr::LEN as u32);
         let (start, end) = (start + Ipv6Hdr::LEN as u32, start + self.ip_len);
         self.source = Address::v6(ip.src_addr);
         self.destination = Address::v6(ip.dst_addr);

@@ -6,7 +6,7 @@ use crate::{
     bucket::Meter,
     packet::{NO_PORT, Packet, kind},
     ranges::{Cell, Listing, MIN_FILTER_BITS, Shape},
-    tables::Tables,
+    source::Grouping,
     time::Time,
     usage::UsageSteps,
     window::Window,
@@ -35,9 +35,7 @@ pub struct Policy {
     pub seed: [u64; 2],
     pub bucket_sets: u32,
     pub known_sets: u32,
-    /// Masks for IPv4, then IPv6.
-    pub source_masks: [Address; 2],
-    pub subnet_masks: [Address; 2],
+    pub grouping: Grouping,
     pub mode: TimedMode,
     /// Set if any rule has a budget that sources share.
     pub shares_budgets: u32,
@@ -76,20 +74,23 @@ impl Policy {
 
     /// All that the lists say about `address`.
     #[inline(always)]
-    pub fn listing(&self, address: Address, tables: &impl Tables) -> Listing {
+    pub fn listing<'a>(&self, address: Address, bulk: impl Fn(u32) -> Option<&'a Cell>) -> Listing {
         let listing = self.lists.look_up(address).copied().unwrap_or_default();
-        let bulk = self.bulk.look_up(address, |index| tables.bulk(self.bulk_slot, index));
+        if listing.hides_bulk != 0 {
+            return listing;
+        }
+        let bulk = self.bulk.look_up(address, bulk);
         bulk.map_or(listing, |bulk| listing.merge(*bulk))
     }
 
     #[inline(always)]
     pub fn source_of(&self, address: Address) -> Address {
-        address.masked(self.source_masks[usize::from(!address.is_v4())])
+        address.masked(self.grouping.masks_for(address).source)
     }
 
     #[inline(always)]
     pub fn subnet_of(&self, address: Address) -> Address {
-        address.masked(self.subnet_masks[usize::from(!address.is_v4())])
+        address.masked(self.grouping.masks_for(address).subnet)
     }
 }
 

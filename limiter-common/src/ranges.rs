@@ -24,7 +24,9 @@ pub struct Listing {
     /// One bit for each rule that names the address.
     pub rules: u64,
     /// Scales the address's budgets. Zero outside any tier.
-    pub multiplier: u64,
+    pub multiplier: u32,
+    /// Set where the bulk table is out of date, and the small table says all.
+    pub hides_bulk: u32,
 }
 
 impl Listing {
@@ -35,6 +37,7 @@ impl Listing {
             denied_until: self.denied_until.max(other.denied_until),
             rules: self.rules | other.rules,
             multiplier: self.multiplier.max(other.multiplier),
+            hides_bulk: self.hides_bulk | other.hides_bulk,
         }
     }
 }

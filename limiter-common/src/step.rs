@@ -78,7 +78,9 @@ struct Runner<'a, T> {
 impl<'a, T: Tables> Runner<'a, T> {
     #[inline(always)]
     fn source_lists(&mut self) -> Option<bool> {
-        self.cpu.job.listing = self.policy.listing(self.cpu.job.packet.source, self.tables);
+        self.cpu.job.listing = self.policy.listing(self.cpu.job.packet.source, |index| {
+            self.tables.bulk(self.policy.bulk_slot, index)
+        });
         None
     }
 
@@ -168,7 +170,7 @@ impl<'a, T: Tables> Runner<'a, T> {
 
     #[inline(always)]
     fn usage(&mut self) -> Option<bool> {
-        self.count_usage(Lane::Packets, 1);
+        self.count_usage(Lane::Packets, self.cpu.job.packet.segments);
         self.count_usage(Lane::Bytes, self.cpu.job.packet.frame_len.min(LONGEST_FRAME));
         None
     }
@@ -179,10 +181,8 @@ impl<'a, T: Tables> Runner<'a, T> {
             Some(&self.rule.usage_steps[lane as usize % 2]).filter(|step| step.count != 0)?;
         let key = self.cpu.job.source.key(!self.rule.per_source.salt);
         let amount = step.add(amount.into(), self.set(key)?, key, lane, self.cpu)? as u32;
-        let (source, multiplier) = (
-            self.policy.source_of(self.cpu.job.packet.source),
-            self.cpu.job.listing.multiplier as u32,
-        );
+        let (source, multiplier) =
+            (self.policy.source_of(self.cpu.job.packet.source), self.cpu.job.listing.multiplier);
         self.tables.report(Used {
             source,
             seat: self.rule.seat,
@@ -205,7 +205,7 @@ impl<'a, T: Tables> Runner<'a, T> {
             window: &self.rule.window,
             source,
             salt: self.rule.per_source.salt,
-            multiplier: listing.multiplier,
+            multiplier: listing.multiplier.into(),
             set_of,
         }
         .admit(self.cpu)
@@ -215,7 +215,7 @@ impl<'a, T: Tables> Runner<'a, T> {
     #[inline(always)]
     fn reply(&mut self) -> Option<bool> {
         let (charge, bucket) = (
-            self.policy.replies_in_all.packet(Rank::Senior, 1),
+            self.policy.replies_in_all.packets(1, Rank::Senior, 1),
             &self.tables.total(NO_RULE)?.buckets[0],
         );
         Some(

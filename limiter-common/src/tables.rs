@@ -40,5 +40,7 @@ pub struct Control {
     pub clock: Word,
     /// How many packets a CPU samples before it halves their chance.
     pub sample_quota: Word,
+    /// How many connections of sockets that are bound to a device the daemon has listed.
+    pub bound_connections: Word,
     pub capture: CaptureOrder,
 }

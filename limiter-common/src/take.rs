@@ -39,14 +39,16 @@ impl Account<'_> {
     #[inline(always)]
     pub fn take(&self, rank: Rank, cpu: &mut Cpu, tables: &impl Tables) -> Taken {
         let Budget { packets, bytes, .. } = self.budget;
-        let frame =
-            |cpu: &Cpu| bytes.frame(cpu.job.packet.frame_len, rank, cpu.job.listing.multiplier);
+        let frame = |cpu: &Cpu| {
+            bytes.frame(cpu.job.packet.frame_len, rank, cpu.job.listing.multiplier.into())
+        };
         let mut taken = Taken::Admitted;
         if packets.limits() {
             if bytes.limits() && !self.has_room(Lane::Bytes, bytes, frame(cpu), cpu, tables) {
                 return Taken::Refused;
             }
-            let charge = packets.packet(rank, cpu.job.listing.multiplier);
+            let charge =
+                packets.packets(cpu.job.packet.segments, rank, cpu.job.listing.multiplier.into());
             taken = self.charge(Lane::Packets, packets, charge, cpu, tables);
         }
         if bytes.limits() && taken != Taken::Refused {

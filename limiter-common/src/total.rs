@@ -41,14 +41,14 @@ pub struct Tap<'a> {
 impl Tap<'_> {
     #[inline(always)]
     pub fn has_room(&self, cpu: &mut Cpu, tables: &impl Tables) -> bool {
-        let admitted = self.packets().is_none_or(|pipe| pipe.has_room(cpu, tables))
+        let admitted = self.packets(cpu).is_none_or(|pipe| pipe.has_room(cpu, tables))
             && self.bytes(cpu).is_none_or(|pipe| pipe.has_room(cpu, tables));
         self.noting_shortage(admitted, cpu)
     }
 
     #[inline(always)]
     pub fn draw(&self, cpu: &mut Cpu, tables: &impl Tables) -> bool {
-        let admitted = self.packets().is_none_or(|pipe| pipe.draw(cpu, tables))
+        let admitted = self.packets(cpu).is_none_or(|pipe| pipe.draw(cpu, tables))
             && self.bytes(cpu).is_none_or(|pipe| pipe.draw(cpu, tables));
         self.noting_shortage(admitted, cpu)
     }
@@ -62,9 +62,9 @@ impl Tap<'_> {
     }
 
     #[inline(always)]
-    fn packets(&self) -> Option<Pipe<'_>> {
-        let meter = &self.budget.packets;
-        meter.limits().then(|| self.pipe(Lane::Packets, meter, meter.packet(self.rank, 1)))
+    fn packets(&self, cpu: &Cpu) -> Option<Pipe<'_>> {
+        let (meter, count) = (&self.budget.packets, cpu.job.packet.segments);
+        meter.limits().then(|| self.pipe(Lane::Packets, meter, meter.packets(count, self.rank, 1)))
     }
 
     #[inline(always)]

@@ -48,7 +48,8 @@ impl<'a, F: Fn(Key) -> Option<&'a Set>> Counter<'_, F> {
     #[inline(always)]
     pub fn admit(&self, cpu: &mut Cpu) -> bool {
         if self.is_log() {
-            self.admit_to_log(cpu)
+            // A log has an entry for each packet, and cannot take several at once.
+            cpu.job.packet.segments == 1 && self.admit_to_log(cpu)
         } else {
             self.admit_to_window(cpu).unwrap_or(true)
         }
@@ -116,12 +117,13 @@ impl<'a, F: Fn(Key) -> Option<&'a Set>> Counter<'_, F> {
         let word = &(self.set_of)(key)?.find_or_claim(tag, cpu)?.state;
         for _ in 0..SWAP_ATTEMPTS {
             let old = Tally(word.get());
-            let count = if old.expires() == expires { old.count() } else { 0 };
+            let before = if old.expires() == expires { old.count() } else { 0 };
+            let count = before + u64::from(cpu.job.packet.segments);
             // A later expiry means that this CPU has slept through a whole window.
-            if count >= allowance || old.expires() > expires {
+            if count > allowance || old.expires() > expires {
                 break;
             }
-            if word.replace(old.0, expires | (count + 1)) {
+            if word.replace(old.0, expires | count) {
                 return Some(true);
             }
         }

@@ -3,19 +3,23 @@
 use crate::socket;
 use aya_ebpf::{
     Global,
-    helpers::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes},
+    helpers::{bpf_check_mtu, bpf_xdp_get_buff_len, bpf_xdp_load_bytes},
     programs::XdpContext,
 };
 use core::{hint::cold_path, mem::MaybeUninit, ops::Deref};
 use limiter_common::{
     frame::{Frame, Header, Headers},
     outcome::Reason,
-    packet::Packet,
+    packet::{Packet, kind},
 };
 
 /// Zero on interfaces whose frames start at the IP header, such as tun and WireGuard.
 #[unsafe(no_mangle)]
 static HAS_ETHERNET: Global<u8> = Global::new(1);
+
+/// Set in generic mode, the only one in which the kernel hands over merged frames.
+#[unsafe(no_mangle)]
+static IS_GENERIC: Global<u8> = Global::new(0);
 
 /// The verifier needs a bound on offsets. No header chain that the parser follows is longer.
 const OFFSET_MASK: u32 = 0x7fff;
@@ -31,7 +35,7 @@ impl Frame for XdpFrame<'_> {
         let first_len = (self.0.data_end() - self.0.data()) as u32;
         let parsed = packet.read(self, first_len);
         // The IP packet ends in a buffer with room to spare, so asking for the length can be saved.
-        if parsed.is_ok() && first_len < SHORTEST_FULL_BUFFER {
+        if parsed.is_ok() && packet.kind != kind::HIDDEN && first_len < SHORTEST_FULL_BUFFER {
             return parsed;
         }
         cold_path();
@@ -41,8 +45,19 @@ impl Frame for XdpFrame<'_> {
     }
 
     #[inline(always)]
+    fn mtu(&self) -> u32 {
+        if IS_GENERIC.load() == 0 {
+            return u32::MAX;
+        }
+        let mut mtu = 0;
+        // SAFETY: the context is this program's own, and the helper writes one integer.
+        unsafe { bpf_check_mtu(self.0.ctx.cast(), 0, &raw mut mtu, 0, 0) };
+        mtu
+    }
+
+    #[inline(always)]
     fn has_socket(&self, packet: &Packet) -> bool {
-        socket::has_socket(self.0, packet)
+        socket::has_socket(self.0, packet) || socket::is_bound_to_a_device(packet)
     }
 }
 

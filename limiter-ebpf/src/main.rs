@@ -35,7 +35,11 @@ fn filter(ctx: &XdpContext) -> Option<u32> {
     }
     let policy = maps::policy(control)?;
     let outcome = decide(&XdpFrame(ctx), policy, &Maps, cpu);
-    maps::counters(outcome.seat)?.record(outcome, cpu.job.packet.frame_len);
+    maps::counters(outcome.seat)?.record(
+        outcome,
+        cpu.job.packet.segments,
+        cpu.job.packet.frame_len,
+    );
     witness::witness(ctx, outcome, control, cpu);
     Some(match outcome.verdict() {
         Verdict::Drop

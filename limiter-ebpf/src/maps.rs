@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     Global,
-    bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE, BPF_RB_NO_WAKEUP},
+    bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_RB_NO_WAKEUP},
     btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, RingBuf},
     helpers::{bpf_ktime_get_ns, generated::bpf_jiffies64},
     macros::btf_map,
@@ -12,6 +12,7 @@ use limiter_common::{
     cpu::Cpu,
     known::KnownSet,
     outcome::Counters,
+    packet::{Connection, MAX_BOUND_CONNECTIONS},
     policy::{Policy, SEATS},
     ranges::Cell,
     sample::{CAPTURE_RING_BYTES, Captured, SAMPLE_RING_BYTES, Sample},
@@ -48,6 +49,10 @@ static HINTS: Array<Word, 1, MAPPED> = Array::new();
 static TOTALS: Array<Total, { SEATS + 1 }, MAPPED> = Array::new();
 #[btf_map]
 static BANS: HashMap<BanKey, Time, MAX_BANS> = HashMap::new();
+/// The connections of sockets that are bound to a device.
+#[btf_map]
+pub static BOUND: HashMap<Connection, u8, MAX_BOUND_CONNECTIONS, { BPF_F_NO_PREALLOC as usize }> =
+    HashMap::new();
 #[btf_map]
 static CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
 #[btf_map]

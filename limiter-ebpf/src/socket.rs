@@ -10,6 +10,13 @@ use aya_ebpf::{
 };
 use limiter_common::packet::{Packet, TCP};
 
+/// The lookup below misses these, so the daemon lists them.
+#[inline(never)]
+pub fn is_bound_to_a_device(packet: &Packet) -> bool {
+    crate::maps::control().is_some_and(|control| control.bound_connections.get() != 0)
+        && crate::maps::BOUND.get_ptr(packet.connection()).is_some()
+}
+
 #[inline(never)]
 pub fn has_socket(ctx: &XdpContext, packet: &Packet) -> bool {
     let (source, destination) = (packet.source, packet.destination);

@@ -31,7 +31,7 @@ pub fn witness(ctx: &XdpContext, outcome: Outcome, control: &Control, cpu: &mut 
 
 #[inline(never)]
 fn sample(outcome: u32, control: &Control, cpu: &mut Cpu) {
-    let weight = cpu.sampler.take(control.sample_quota.get(), cpu.now);
+    let weight = cpu.sampler.take(control.sample_quota.get(), cpu.now) * cpu.job.packet.segments;
     let sample = Sample { time: cpu.now, source: cpu.job.packet.source, outcome, weight };
     // The ring is full only while no daemon reads it.
     maps::SAMPLES.output(sample, QUIETLY).ok();

@@ -70,7 +70,8 @@ impl Reader<'_> {
                 .then(|| (charge.needs as f64 - room).max(0.0) / SECOND as f64);
             meter.limits().then(|| (room / charge.cost as f64, wait))
         };
-        let packets = read(Lane::Packets, &budget.packets, budget.packets.packet(rank, multiplier));
+        let packets =
+            read(Lane::Packets, &budget.packets, budget.packets.packets(1, rank, multiplier));
         let bytes = read(
             Lane::Bytes,
             &budget.bytes,

@@ -30,6 +30,24 @@ pub fn printable_lines(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
+/// Replaces the user, password and query of every URL in `text`, since they may hold a key.
+pub fn without_secrets(text: &str) -> String {
+    let hide = |word: &str| {
+        let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
+        let (rest, end) = rest.split_at(
+            rest.trim_end_matches(|c: char| c.is_whitespace() || "`\"',:;]".contains(c)).len(),
+        );
+        // Both can be in a password that was not escaped, so nothing before an `@` is shown.
+        let query_start = rest.find(['?', '#']).unwrap_or(rest.len());
+        let place_start = rest.rfind('@').map_or(0, |at| at + 1);
+        let user = if place_start > 0 { "redacted@" } else { "" };
+        let place = rest.get(place_start..query_start).unwrap_or("redacted");
+        let query = if query_start < rest.len() { "?redacted" } else { "" };
+        format!("{scheme}://{user}{place}{query}{end}")
+    };
+    text.split_inclusive(char::is_whitespace).map(hide).collect()
+}
+
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
@@ -43,6 +61,20 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn urls_lose_what_may_be_a_key() {
+        for (text, shown) in [
+            (
+                "`https://me:pw@host/list?key=1` is wrong",
+                "`https://redacted@host/list?redacted` is wrong",
+            ),
+            ("cannot read https://token@host/a: gone", "cannot read https://redacted@host/a: gone"),
+            ("https://me:p?w@host/", "https://redacted@redacted?redacted"),
+            ("https://host/list", "https://host/list"),
+        ] {
+            assert_eq!(super::without_secrets(text), shown);
+        }
+    }
     #[test]
     fn control_characters_are_shown_and_letters_kept() {
         assert_eq!(super::printable("Zürich\x1b[2J\n\u{202e}"), r"Zürich\u{1b}[2J\n\u{202e}");

@@ -7,7 +7,7 @@ use limiter_tests::{
     traffic::Sender,
     wait_until,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::{fs, process::Command};
 
 #[test]
@@ -48,22 +48,53 @@ fn the_first_flood_fires_the_spike_alert_and_the_dashboard_has_data() {
         });
     });
 
+    for query in dashboard_queries() {
+        assert!(!prometheus.query(&query).is_empty(), "{query}");
+    }
+}
+
+/// As Grafana sends them when it has not been told the scrape interval.
+fn dashboard_queries() -> Vec<String> {
     let dashboard: Value =
         serde_json::from_str(&fs::read_to_string(source("packaging/dashboard.json")).unwrap())
             .unwrap();
-    let targets: Vec<_> = dashboard["panels"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .flat_map(|panel| panel["targets"].as_array().unwrap())
-        .collect();
-    assert!(targets.len() >= 10);
-    for target in targets {
-        let query = target["expr"]
+    let panels = dashboard["panels"].as_array().unwrap();
+    let targets = panels.iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let query = |target: &Value| {
+        target["expr"]
             .as_str()
             .unwrap()
             .replace("$instance", ".*")
-            .replace("$__rate_interval", "1m");
-        assert!(!prometheus.query(&query).is_empty(), "{query}");
-    }
+            .replace("$__rate_interval", "1m")
+    };
+    let queries: Vec<_> = targets.map(query).collect();
+    assert!(queries.len() >= 10);
+    queries
+}
+
+#[test]
+fn flood_alerts_and_dashboard_rates_work_at_every_scrape_interval() {
+    let labels = r#"{job="limiter",instance="a",rule="dns",verdict="drop",reason="total"}"#;
+    let mut queries = dashboard_queries();
+    queries.retain(|query| query.contains("rate("));
+    queries.extend(
+        ["LimiterDropSpike", "LimiterTotalSpent"]
+            .map(|name| format!("ALERTS{{alertname='{name}',alertstate='firing'}}")),
+    );
+    let has_one_series = |query| json!({"expr": format!("count({query})"), "eval_time": "10m30s", "exp_samples": [{"labels": "{}", "value": 1}]});
+    // Real scrapes never fall on the very moment of an evaluation, and so neither do these.
+    let test = |milliseconds: u64| {
+        let series = ["packets", "bytes", "bucket_evictions"].map(|name| {
+            json!({"series": format!("limiter_{name}_total{labels}"), "values": format!("0+{milliseconds}x200")})
+        });
+        json!({"interval": format!("{milliseconds}ms"), "input_series": series, "promql_expr_test": queries.iter().map(has_one_series).collect::<Vec<_>>()})
+    };
+    let tests = json!({"rule_files": [source("packaging/alerts.yml")], "tests": ([5001, 15_001, 30_001, 60_001].map(test))});
+    let files = limiter_tests::sandbox::Sandbox::default();
+    let output = Output::of(Command::new("promtool").args([
+        "test",
+        "rules",
+        &files.write("tests.yml", tests.to_string()),
+    ]));
+    assert_eq!(output.code, Some(0), "{}{}", output.stdout, output.stderr);
 }

@@ -147,12 +147,35 @@ fn the_examples_pass_check() {
 #[test]
 fn commands_find_the_socket_that_the_installed_configuration_names() {
     let host = Host::running("");
-    let script = format!(
-        "mount -t tmpfs none /etc && mkdir /etc/limiter && echo 'socket = \"{}\"' > /etc/limiter/limiter.toml && {} reload",
-        host.files.path("socket").display(),
-        limiter_tests::built("limiter").display()
-    );
-    let mut command = host.wire.host.command("unshare");
-    let output = limiter_tests::daemon::Output::of(command.args(["--mount", "sh", "-c", &script]));
+    let config = format!("socket = {:?}", host.files.path("socket"));
+    let output = host.with_installed(&config, "reload");
     assert_has(&output.stdout, "reloaded limiter.toml");
+}
+
+#[test]
+fn entries_that_have_settled_in_the_bulk_table_can_be_replaced_and_removed() {
+    let mut host = Host::default();
+    let addresses =
+        |first: u8| (0..1500).map(move |n| format!("{first}.{}.{}.1", n / 256, n % 256));
+    host.files.write("feed", addresses(20).collect::<Vec<_>>().join("\n"));
+    host.configure("[[feed]]\nname = 'bad'\naction = 'deny'\npath = 'feed'");
+    host.start("");
+    let entries = "20.0.7.0/24 30.0.0.0/16 30.0.7.0/24 30.0.0.0/8";
+    host.cli(&format!("deny add {entries} {}", addresses(30).collect::<Vec<_>>().join(" ")));
+    for (change, size, denied, passed) in [
+        ("remove 20.0.7.0/24", 1503, "20.0.7.1", "20.0.7.2"),
+        ("remove 30.0.7.0/24", 1502, "30.0.7.2", "31.0.0.1"),
+        ("remove 30.0.0.0/8", 1501, "30.0.7.2", "30.9.0.1"),
+        ("remove 30.0.0.0/16", 1500, "30.0.7.1", "30.0.7.2"),
+        ("remove 30.0.7.1", 1499, "30.0.8.1", "30.0.7.1"),
+        ("add 30.0.8.1 --for 1ms", 1498, "30.0.9.1", "30.0.8.1"),
+    ] {
+        host.cli(&format!("deny {change}"));
+        assert_eq!(
+            [denied, passed].map(|source| host.fate_of(source)),
+            ["drop denylist", "pass within_limit"],
+            "{change}"
+        );
+        assert_eq!(host.json("status")["lists"]["deny"], size, "{change}");
+    }
 }

@@ -28,7 +28,7 @@ fn a_full_or_read_only_disk_refuses_changes_and_stops_no_filtering() {
     let survives = |host: &mut Host, cause| {
         host.files.write("list", "203.0.113.1\n203.0.113.3");
         host.start("");
-        for words in ["deny add 198.51.100.2", "deny remove 198.51.100.1", "mode observe"] {
+        for words in ["deny add 198.51.100.2", "deny remove 198.51.100.1", "mode enforce"] {
             let output = host.attempt(words);
             output.assert_failed(1, "cannot store the change, so it was not made");
             assert_has(&output.stderr, cause);
@@ -138,6 +138,7 @@ fn concurrent_commands_all_take_effect() {
 fn an_interface_that_refuses_holds_up_no_other_and_is_tried_again() {
     let mut host = Host::running("xdp-mode = 'native'");
     host.wire.host.ip("link add late numrxqueues 1 numtxqueues 1 type veth peer name peer numrxqueues 2 numtxqueues 2");
+    host.wire.host.ip("link set late up");
     host.configure("xdp-mode = 'native'\ninterfaces = ['wan', 'late']");
     let reload = host.attempt("reload --revert-after 1h");
     assert_has(&reload.stderr, "warning: an interface is not filtered: cannot attach to late");

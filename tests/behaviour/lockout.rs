@@ -7,10 +7,10 @@ use limiter_tests::{
 };
 use nix::sys::signal::Signal;
 
-const OPERATOR: &str = "203.0.113.5";
+pub const OPERATOR: &str = "203.0.113.5";
 const LOCKS_OUT: &str = "deny = ['203.0.113.0/24']";
 
-fn over_ssh(host: &Host, words: &str) -> Output {
+pub fn over_ssh(host: &Host, words: &str) -> Output {
     Output::of(host.command(words).env("SSH_CONNECTION", format!("{OPERATOR} 50000 192.0.2.1 22")))
 }
 

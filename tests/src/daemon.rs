@@ -71,9 +71,41 @@ impl Host {
         self.files.write("limiter.toml", format!("{interfaces}{config}"));
     }
 
+    /// `LIMITER_UNDER_TEST` names another build, to see that a test fails without its fix.
+    pub fn binary(&self) -> PathBuf {
+        let named = || std::env::var_os("LIMITER_UNDER_TEST").map(PathBuf::from);
+        self.binary.clone().or_else(named).unwrap_or_else(|| built("limiter"))
+    }
+
+    /// Runs a command with this text as `/etc/limiter/limiter.toml`, and no `--socket`.
+    pub fn with_installed(&self, config: &str, words: &str) -> Output {
+        let script = format!(
+            "mount -t tmpfs none /etc && mkdir /etc/limiter && cp {} /etc/limiter/limiter.toml && {} {words}",
+            self.files.write("installed.toml", config),
+            self.binary().display()
+        );
+        Output::of(self.wire.host.command("unshare").args(["--mount", "sh", "-c", &script]))
+    }
+
+    /// Puts the state folder on a small disk of its own. Call it before the first start.
+    pub fn use_small_disk(&self) {
+        crate::sandbox::mount_new("tmpfs", &self.files.path("state"), "size=512k");
+    }
+
+    pub fn fill_disk(&self) {
+        fs::write(self.files.path("state/filler"), [0; 1 << 20]).unwrap_err();
+    }
+
+    pub fn free_disk(&self) {
+        fs::remove_file(self.files.path("state/filler")).unwrap();
+    }
+
+    pub fn fate_of(&self, source: &str) -> String {
+        self.fate(&crate::frame::Frame::from(source))
+    }
+
     pub fn command(&self, words: &str) -> Command {
-        let mut command =
-            self.wire.host.command(self.binary.clone().unwrap_or_else(|| built("limiter")));
+        let mut command = self.wire.host.command(self.binary());
         command.args(words.split_whitespace()).current_dir(self.files.path(""));
         command
             .env("LIMITER_SOCKET", self.files.path("socket"))

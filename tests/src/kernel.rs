@@ -10,7 +10,7 @@ use limiter_user::{
         lists::{self, Layer},
         ranges, seat_of,
     },
-    datapath::{self, Datapath, Pins, Program, TimeSource},
+    datapath::{self, Datapath, Pins, Program, TimeSource, Variant},
     policy::{config::Config, file, overrides::Overrides},
 };
 use std::{collections::BTreeMap, path::Path};
@@ -61,7 +61,7 @@ impl Kernel {
         let (files, config) = (Sandbox::default(), parse(text));
         let pins = Pins::lock(&files.pin_dir()).unwrap();
         let datapath = Datapath::open(pins, Sizes::for_sources(config.max_sources), time).unwrap();
-        let program = datapath.load_program(&"test".parse().unwrap(), true).unwrap();
+        let program = datapath.load_program(&"test".parse().unwrap(), Variant::NATIVE).unwrap();
         let mut kernel = Self { datapath, program, config, _files: files };
         kernel.configure(text);
         kernel
@@ -84,7 +84,7 @@ impl Kernel {
             cpus: datapath::cpus(),
         };
         let policy = compile(&desired, self.datapath.policy()).unwrap();
-        self.datapath.stage(policy, Some(ranges::build(bulk).unwrap())).unwrap().commit().unwrap();
+        self.datapath.stage(policy, Some(ranges::build(bulk).unwrap())).unwrap().commit();
     }
 
     pub fn at(&self, nanoseconds: u64) -> &Self {

@@ -145,6 +145,12 @@ impl Wire {
         }
     }
 
+    /// The id of the XDP program on the host's interface.
+    pub fn program_id(&self, name: &str) -> Option<u64> {
+        let shown = self.host.ip(&format!("link show {name}"));
+        shown.split_once("prog/xdp id ")?.1.split_whitespace().next()?.parse().ok()
+    }
+
     pub fn has_xdp(&self, name: &str) -> bool {
         self.host.ip(&format!("link show {name}")).contains("xdp")
     }

@@ -13,9 +13,17 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
+    /// Scrapes and evaluates every second.
     pub fn start(host: &Host, rule_files: &[&str]) -> Self {
+        let prometheus =
+            Self::with_settings(host, rule_files, "scrape_interval: 1s, evaluation_interval: 1s");
+        wait_until("Prometheus scrapes", || prometheus.query("up") == [1.0]);
+        prometheus
+    }
+
+    pub fn with_settings(host: &Host, rule_files: &[&str], global: &str) -> Self {
         let config = format!(
-            "global: {{ scrape_interval: 1s, evaluation_interval: 1s }}\nrule_files: {rule_files:?}\n\
+            "global: {{ {global} }}\nrule_files: {rule_files:?}\n\
              scrape_configs: [{{ job_name: limiter, static_configs: [{{ targets: ['127.0.0.1:9480'] }}] }}]"
         );
         let process = host.wire.host.spawn(&format!(
@@ -23,9 +31,7 @@ impl Prometheus {
             host.files.write("prometheus.yml", config),
             host.files.path("tsdb").display()
         ));
-        let prometheus = Self { namespace: host.wire.host.clone(), _process: process };
-        wait_until("Prometheus scrapes", || prometheus.query("up") == [1.0]);
-        prometheus
+        Self { namespace: host.wire.host.clone(), _process: process }
     }
 
     /// The value of each series in the result.

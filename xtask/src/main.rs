@@ -102,7 +102,7 @@ fn bench(sh: &Shell, args: &[String]) -> Result<()> {
 }
 
 fn soak(sh: &Shell, args: &[String]) -> Result<()> {
-    setup::programs(sh, &[setup::IP])?;
+    setup::programs(sh, &[setup::IP, ("prometheus", "prometheus")])?;
     run_optimised(sh, "soak", args)
 }
 

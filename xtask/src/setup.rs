@@ -21,6 +21,7 @@ pub const FOR_TESTS: &[Program] = &[
     ("faketime", "faketime"),
     ("bpftool", "bpftool"),
     ("ethtool", "ethtool"),
+    ("strace", "strace"),
 ];
 pub const FOR_BENCHMARK: &[Program] =
     &[IP, ("nft", "nftables"), ("redis-server", "redis-server"), ("iptables-legacy", "iptables")];

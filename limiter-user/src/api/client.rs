@@ -1,6 +1,7 @@
 //! The CLI's end of the control socket.
 
-use super::types::{Failure, Page, PageQuery};
+use super::types::{Failure, Page, PageQuery, SSH_HEADER};
+use crate::host::ssh::Session;
 use anyhow::{Context, Result, anyhow};
 use reqwest::{
     Method,
@@ -16,9 +17,13 @@ use std::{
 /// Enough for the largest import.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
+/// For a question that the daemon answers however busy it is.
+const PROMPT: Duration = Duration::from_secs(5);
+
 pub struct Client {
     http: reqwest::blocking::Client,
     socket: PathBuf,
+    session: Option<Session>,
 }
 
 impl Client {
@@ -27,15 +32,34 @@ impl Client {
             .unix_socket(socket)
             .tls_built_in_root_certs(false)
             .timeout(TIMEOUT);
-        Ok(Self { http: http.build()?, socket: socket.to_owned() })
+        Ok(Self { http: http.build()?, socket: socket.to_owned(), session: Session::current() })
+    }
+
+    pub fn ssh_address(&self) -> Option<std::net::IpAddr> {
+        self.session.map(|session| session.client)
     }
 
     pub fn request(&self, method: Method, route: &str) -> RequestBuilder {
-        self.http.request(method, format!("http://limiter/v1/{route}"))
+        let request = self.http.request(method, format!("http://limiter/v1/{route}"));
+        self.session
+            .iter()
+            .fold(request, |request, session| request.header(SSH_HEADER, session.to_string()))
     }
 
     pub fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let response = request.send().map_err(|error| self.explain(error.into()))?;
+        // A daemon that is stopped would take the request, and act on it whenever it wakes.
+        let greeting = self.request(Method::GET, "limits").timeout(PROMPT).send();
+        greeting.and_then(Response::bytes).map_err(|error| self.explain(error.into()))?;
+        let request = request.build()?;
+        let doubt = if request.method().is_safe() {
+            ""
+        } else {
+            "\n  the change may still take effect; check before you repeat it"
+        };
+        let response = self
+            .http
+            .execute(request)
+            .map_err(|error| anyhow!("{}{doubt}", self.explain(error.into())))?;
         if response.status().is_success() {
             return Ok(response);
         }

@@ -2,7 +2,11 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::{Extension, Router};
-use hyper::server::conn::http1;
+use futures_util::FutureExt;
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -12,21 +16,30 @@ use nix::{
     unistd::Group,
 };
 use std::{
-    collections::VecDeque,
     fs::{self, Permissions},
     io::ErrorKind,
     net::SocketAddr,
     os::unix::fs::{FileTypeExt, PermissionsExt, chown},
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, UnixListener},
-    task::JoinHandle,
+    sync::watch,
+    task::AbortHandle,
 };
 
-const MAX_CONNECTIONS: usize = 256;
+/// How many connections a listener holds, and how long one may be idle before it has to make room.
+/// Both listeners together stay below the usual limit of 1,024 descriptors.
+struct Room {
+    connections: usize,
+    patience: Duration,
+}
+
+const PUBLIC: Room = Room { connections: 256, patience: Duration::ZERO };
+const CONTROL: Room = Room { connections: 640, patience: Duration::from_secs(2) };
+const BIND_RETRY: Duration = Duration::from_secs(5);
 const BACKLOG: u32 = 1024;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -77,7 +90,7 @@ impl ControlSocket {
     }
 
     pub async fn serve(&self, router: Router) {
-        serve(async || {
+        serve(CONTROL, async || {
             let (stream, _) = self.listener.accept().await?;
             let caller = Caller(stream.peer_cred()?.uid());
             Ok((stream, router.clone().layer(Extension(caller))))
@@ -113,31 +126,67 @@ pub fn bind_public(address: SocketAddr) -> Result<TcpListener> {
     })
 }
 
-pub async fn serve_public(listener: TcpListener, router: Router) {
-    serve(async move || Ok((listener.accept().await?.0, router.clone()))).await;
+/// Without a listener, it tries for one until the address is free.
+pub async fn serve_public(listener: Option<TcpListener>, address: SocketAddr, router: Router) {
+    let mut listener = listener;
+    let listener = loop {
+        if let Some(listener) = listener {
+            break listener;
+        }
+        tokio::time::sleep(BIND_RETRY).await;
+        listener = bind_public(address).ok();
+    };
+    serve(PUBLIC, async move || Ok((listener.accept().await?.0, router.clone()))).await;
 }
 
-/// At the limit the oldest connection goes, so a new client always gets in.
-async fn serve<S>(accept: impl AsyncFn() -> std::io::Result<(S, Router)>)
+struct Connection {
+    task: AbortHandle,
+    /// `None` while a request is being worked on.
+    idle_since: watch::Receiver<Option<Instant>>,
+}
+
+/// At the limit an idle connection goes, so a new client gets in. One whose request is being worked
+/// on never does, since its caller would take a change that was made for one that failed.
+async fn make_room(connections: &mut Vec<Connection>, room: &Room) {
+    let may_go = |connection: &Connection| {
+        connection.idle_since.borrow().is_some_and(|since| since.elapsed() >= room.patience)
+    };
+    loop {
+        connections.retain(|connection| !connection.task.is_finished());
+        if connections.len() < room.connections {
+            return;
+        }
+        match connections.iter().position(may_go) {
+            Some(oldest) => connections.remove(oldest).task.abort(),
+            None => tokio::time::sleep(Duration::from_millis(10)).await,
+        }
+    }
+}
+
+async fn serve<S>(room: Room, accept: impl AsyncFn() -> std::io::Result<(S, Router)>)
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let mut connections = VecDeque::<JoinHandle<_>>::new();
+    let mut connections = Vec::new();
     loop {
         let Ok((stream, router)) = accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        connections.retain(|connection| !connection.is_finished());
-        if connections.len() >= MAX_CONNECTIONS {
-            connections.pop_front().inspect(|oldest| oldest.abort());
-        }
+        make_room(&mut connections, &room).await;
+        let (activity, idle_since) = watch::channel(Some(Instant::now()));
+        let router = TowerToHyperService::new(router);
+        let service = service_fn(move |request| {
+            activity.send_replace(None);
+            let activity = activity.clone();
+            router.call(request).inspect(move |_| _ = activity.send_replace(Some(Instant::now())))
+        });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(64 << 10)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
-        connections.push_back(tokio::spawn(connection));
+            .serve_connection(TokioIo::new(stream), service);
+        connections.push(Connection { task: tokio::spawn(connection).abort_handle(), idle_since });
         // Lets aborted connections close before the next descriptor is taken.
         tokio::task::yield_now().await;
     }

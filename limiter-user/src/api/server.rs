@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     daemon::{Change, Engine, Handle, render_metrics},
+    host::ssh::Session,
     policy::{
         config::Config,
         entry::{Entry, List},
@@ -104,6 +105,7 @@ async fn errors_as_json(response: Response) -> Response {
 struct Changer {
     engine: Handle,
     caller: Caller,
+    session: Option<Session>,
 }
 
 impl FromRequestParts<Handle> for Changer {
@@ -114,11 +116,17 @@ impl FromRequestParts<Handle> for Changer {
         engine: &Handle,
     ) -> Result<Self, Self::Rejection> {
         let Extension(caller) = Extension::from_request_parts(parts, engine).await?;
-        Ok(Self { engine: engine.clone(), caller })
+        let session =
+            parts.headers.get(SSH_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Ok(Self { engine: engine.clone(), caller, session })
     }
 }
 
 impl Changer {
+    /// For a caller that names its SSH address in the body only.
+    fn or_from(self, ssh_address: Option<IpAddr>) -> Self {
+        Self { session: self.session.or(ssh_address.map(Session::from)), ..self }
+    }
     async fn run(
         self,
         change: impl FnOnce(&mut Engine) -> anyhow::Result<Done> + Send + 'static,
@@ -132,10 +140,19 @@ impl Changer {
     ) -> Reply<Done> {
         // A task of its own finishes and logs the change even if the caller hangs up.
         let task = tokio::spawn(async move {
-            let done = match self.engine.call(change).await? {
+            let (change, warnings) =
+                self.engine.call(move |engine| engine.guarded(self.session, change)).await?;
+            let mut done = match change {
                 Change::Made(done) => done,
-                Change::Drafted(done, records) => self.engine.publish(done, records).await?,
+                Change::Drafted(done, records) => {
+                    self.engine.publish(done, records, self.session).await?
+                }
             };
+            for warning in warnings {
+                if !done.warnings.contains(&warning) {
+                    done.warnings.push(warning);
+                }
+            }
             tracing::info!(uid = self.caller.0, change = done.message, "changed");
             anyhow::Ok(done)
         });
@@ -168,7 +185,8 @@ async fn config(State(engine): State<Handle>) -> Json<Config> {
 }
 
 async fn reload(changer: Changer, request: Option<Json<Reload>>) -> Reply<Done> {
-    changer.run(|engine| engine.reload(request.unwrap_or_default().0)).await
+    let Json(request) = request.unwrap_or_default();
+    changer.or_from(request.ssh_address).run(|engine| engine.reload(request)).await
 }
 
 async fn top(State(engine): State<Handle>) -> Reply<Top> {
@@ -225,7 +243,10 @@ async fn add_entries(
     Path(list): Path<List>,
     Json(request): Json<AddEntries>,
 ) -> Reply<Done> {
-    changer.share(move |engine| engine.add_entries(list, request)).await
+    changer
+        .or_from(request.terms.ssh_address)
+        .share(move |engine| engine.add_entries(list, request))
+        .await
 }
 
 async fn remove_entries(

@@ -17,6 +17,9 @@ use crate::{
 use serde::{Deserialize, Serialize};
 use std::{net::IpAddr, num::NonZeroU64};
 
+/// Carries the caller's `SSH_CONNECTION`, for the lockout guard.
+pub const SSH_HEADER: &str = "limiter-ssh-connection";
+
 /// The reply to a change.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Done {
@@ -229,6 +232,10 @@ pub struct Status {
     /// Set while the file is out of force, since its reload was not confirmed.
     #[serde(default)]
     pub undone: bool,
+    /// Why the file is not in force, after a failed reload or a start from the last good one.
+    pub config_stale: Option<String>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
     pub overrides: Vec<Override>,
     pub table: Usage,
 }
@@ -238,6 +245,9 @@ pub struct InterfaceStatus {
     pub name: InterfaceName,
     pub filtered: bool,
     pub xdp_mode: Option<XdpMode>,
+    /// What the filter misses on this interface, each with its fix.
+    #[serde(default)]
+    pub caveats: Vec<String>,
     pub problem: Option<String>,
 }
 

@@ -7,7 +7,6 @@ use crate::{
         types::{Done, Reload},
     },
     feeds,
-    host::ssh,
     policy::{
         config::{BUILTIN_POLICY, Config, DEFAULT_PATH},
         file, validate,
@@ -73,7 +72,7 @@ pub fn reload(request: Reload, client: &Client, out: Output) -> Result<()> {
     out.done(client.call(
         Method::POST,
         "reload",
-        &Reload { ssh_address: ssh::client_address(), ..request },
+        &Reload { ssh_address: client.ssh_address(), ..request },
     )?)
 }
 

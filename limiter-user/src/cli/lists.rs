@@ -7,7 +7,6 @@ use crate::{
         client::Client,
         types::{AddEntries, Done, Page, RemoveEntries, Terms},
     },
-    host::ssh,
     policy::{
         entry::{Entry, List},
         network_set::Stretch,
@@ -54,7 +53,7 @@ impl Import {
 }
 
 fn add(mut request: AddEntries, route: &str, client: &Client) -> Result<Done> {
-    request.terms.ssh_address = ssh::client_address();
+    request.terms.ssh_address = client.ssh_address();
     client.call(Method::POST, route, &request)
 }
 

@@ -16,8 +16,8 @@ mod top;
 
 use crate::{
     api::{client::Client, types::Reload},
-    daemon::Flags,
-    policy::{entry::List, file},
+    daemon::{self, Flags},
+    policy::entry::List,
     text::printable_lines,
     usage_error::UsageError,
 };
@@ -108,7 +108,7 @@ pub fn main() -> ExitCode {
 fn run(Cli { socket, json, command }: Cli) -> Result<()> {
     let out = Output { json };
     let client =
-        || Client::new(&socket.clone().unwrap_or_else(|| file::installed_or_default().socket));
+        || Client::new(&socket.clone().unwrap_or_else(|| daemon::installed_config().0.socket));
     match command {
         Command::Run(flags) => service::run(Flags { socket, ..flags }),
         Command::Status => status::run(&client()?, out),

@@ -5,11 +5,11 @@ use crate::{
     api::types::Done,
     daemon::{self, Flags},
     datapath::Pins,
-    host::system,
-    policy::file,
+    host::{interface::Interface, system},
+    text::count,
 };
-use anyhow::Result;
-use std::path::PathBuf;
+use anyhow::{Result, ensure};
+use std::path::{Path, PathBuf};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -30,14 +30,36 @@ pub struct Detach {
     pin_dir: Option<PathBuf>,
 }
 
+/// Gives the number of interfaces that it took the filter off.
+fn remove(folder: &Path) -> Result<usize> {
+    if folder.try_exists()? { Pins::lock(folder)?.remove_all() } else { Ok(0) }
+}
+
 impl Detach {
     pub fn run(self, out: Output) -> Result<()> {
         system::check_privileges()?;
-        let folder = self.pin_dir.unwrap_or_else(|| file::installed_or_default().pin_dir);
-        let detached = if folder.exists() { Pins::lock(&folder)?.remove_all()? } else { 0 };
-        out.done(Done::new(match detached {
-            0 => format!("no filter was attached through {}", folder.display()),
-            _ => format!("removed the filter from {}", crate::text::count(detached, "interface")),
-        }))
+        let (installed, is_readable) = daemon::installed_config();
+        let named = self.pin_dir.clone().unwrap_or(installed.pin_dir);
+        let mut detached = remove(&named)?;
+        let mut others = Pins::folders_of(&Interface::all()?)?;
+        if self.pin_dir.is_none() && !is_readable && detached == 0 {
+            // The folder that the broken file meant can only be found by looking.
+            for folder in std::mem::take(&mut others) {
+                detached += remove(&folder)?;
+            }
+        }
+        let still_on = |folder: &PathBuf| {
+            format!(
+                "a filter is still attached through {0}\n  try: limiter detach --pin-dir {0}",
+                folder.display()
+            )
+        };
+        let warnings: Vec<_> = others.iter().map(still_on).collect();
+        ensure!(detached > 0 || self.pin_dir.is_some() || warnings.is_empty(), warnings.join("\n"));
+        let message = match detached {
+            0 => format!("no filter was attached through {}", named.display()),
+            _ => format!("removed the filter from {}", count(detached, "interface")),
+        };
+        out.done(Done { message, warnings })
     }
 }

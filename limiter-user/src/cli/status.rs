@@ -50,6 +50,11 @@ fn as_text(status: &Status) -> String {
             "the configuration file is not in force: its reload was never confirmed".to_owned(),
         );
     }
+    sections.extend(status.config_stale.as_ref().map(|cause| {
+        format!("the configuration file is not in force, and the last good one is: {cause}")
+    }));
+    let caveats = status.interfaces.iter().flat_map(|interface| &interface.caveats);
+    sections.extend(caveats.chain(&status.warnings).map(|warning| format!("warning: {warning}")));
     if !status.overrides.is_empty() {
         let rows = status.overrides.iter().map(|item| {
             [item.setting.to_string(), item.origin.to_string(), time_left(item.expires)]
@@ -61,7 +66,9 @@ fn as_text(status: &Status) -> String {
 
 fn interface(interface: &InterfaceStatus) -> [String; 3] {
     let problem = interface.problem.as_ref().and_then(|problem| problem.lines().next());
-    let state = problem.map_or("filtered".to_owned(), |problem| format!("not filtered: {problem}"));
+    let filtered =
+        if interface.caveats.is_empty() { "filtered" } else { "filtered, but see below" };
+    let state = problem.map_or(filtered.to_owned(), |problem| format!("not filtered: {problem}"));
     [interface.name.to_string(), or_dash(interface.xdp_mode), state]
 }
 

@@ -55,7 +55,7 @@ pub fn configured(config: &Config, copy_of: impl Fn(&Feed) -> Option<FeedNetwork
         Some((rule.from.as_ref()?, Listing { rules: 1 << position, ..Listing::default() }))
     });
     let by_tiers = config.tiers.iter().map(|tier| {
-        (&tier.networks, Listing { multiplier: tier.multiplier.get().into(), ..Listing::default() })
+        (&tier.networks, Listing { multiplier: tier.multiplier.get(), ..Listing::default() })
     });
     let namings: Vec<_> = by_rules.chain(by_tiers).collect();
 

@@ -38,8 +38,13 @@ fn fill_ports<'a>(masks: &mut [u64], rules: impl Iterator<Item = &'a Option<Vec<
     let mut any_port = 0;
     for (position, ranges) in rules.enumerate() {
         any_port |= u64::from(ranges.is_none()) << position;
-        for port in ranges.iter().flatten().flat_map(|range| range.ports()) {
-            masks[port] |= 1 << position;
+        let mut ranges: Vec<_> = ranges.iter().flatten().map(|range| range.ports()).collect();
+        ranges.sort_unstable_by_key(|range| *range.start());
+        // Each port is visited once, however many ranges overlap on it.
+        let mut next = 0;
+        for range in ranges {
+            (next.max(*range.start())..=*range.end()).for_each(|port| masks[port] |= 1 << position);
+            next = next.max(range.end() + 1);
         }
     }
     masks.iter_mut().for_each(|mask| *mask |= any_port);

@@ -11,6 +11,7 @@ use crate::{
     clock::{Clock, Timestamp},
     policy::{
         config::Config,
+        grouping::{Grouping, Lengths},
         name::Name,
         network::Network,
         overrides::Overrides,
@@ -22,7 +23,7 @@ use limiter_common::{
     address::Address,
     known,
     policy::{MAX_NAME_LEN, MAX_RULES, Policy, SEATS, TimedMode},
-    table,
+    source, table,
 };
 use lists::Layer;
 use std::num::NonZeroU64;
@@ -70,8 +71,7 @@ pub fn compile(desired: &Desired, previous: &Policy) -> Result<Box<Policy>> {
     (policy.bulk, policy.bulk_slot) = (previous.bulk, previous.bulk_slot);
     let sizes = Sizes::for_sources(config.max_sources);
     (policy.bucket_sets, policy.known_sets) = (sizes.bucket_sets, sizes.known_sets);
-    policy.source_masks = masks(config.source_lengths());
-    policy.subnet_masks = masks(config.subnet_lengths());
+    policy.grouping = grouping(config.grouping());
 
     let mode_lapses = overrides.of(None).find_map(|item| item.expires);
     let observes = |at| u32::from(overrides.mode_at(config.mode, at) == Mode::Observe);
@@ -105,13 +105,33 @@ pub fn compile(desired: &Desired, previous: &Policy) -> Result<Box<Policy>> {
     Ok(policy)
 }
 
-fn masks([v4, v6]: [u8; 2]) -> [Address; 2] {
-    [96 + v4, v6].map(|len| (!u128::MAX.unbounded_shr(len.into())).into())
+/// IPv4 addresses have this many bits before them.
+const V4_OFFSET: u8 = 96;
+
+fn mask(len: u8) -> Address {
+    (!u128::MAX.unbounded_shr(len.into())).into()
+}
+
+fn grouping(grouping: Grouping) -> source::Grouping {
+    let masks = |offset: u8, lengths: Lengths| source::Masks {
+        source: mask(offset + lengths.source),
+        subnet: mask(offset + lengths.subnet),
+    };
+    source::Grouping {
+        v4: masks(V4_OFFSET, grouping.v4),
+        v6: masks(0, grouping.v6),
+        special: grouping.special().map(|(range, lengths)| source::SpecialRange {
+            network: range.addr().to_bits().into(),
+            network_mask: mask(range.prefix_len()),
+            masks: masks(0, lengths),
+        }),
+    }
 }
 
 pub fn network_and_mask(network: Network) -> [Address; 2] {
-    let (address, len) = (network.net().addr(), network.net().prefix_len());
-    [address.into(), masks([len.min(32), len])[usize::from(address.is_ipv6())]]
+    let net = network.net();
+    let offset = if net.addr().is_ipv4() { V4_OFFSET } else { 0 };
+    [net.addr().into(), mask(offset + net.prefix_len())]
 }
 
 fn padded(name: &str) -> [u8; MAX_NAME_LEN] {

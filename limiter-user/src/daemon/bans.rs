@@ -1,10 +1,11 @@
 //! Logs and stores the bans that the program makes, and clears away those that are over.
 
-use super::Engine;
+use super::{Engine, engine::unstored};
 use crate::{
     api::types::{Ban, Done, Page, PageQuery},
+    clock::Timestamp,
     compile::ban_salt,
-    policy::{network::Network, network_set::NetworkSet},
+    policy::{config::Config, network::Network, network_set::NetworkSet},
     text::count,
 };
 use anyhow::{Result, ensure};
@@ -18,8 +19,18 @@ const LOGGED_AT_ONCE: usize = 20;
 #[derive(Default)]
 pub struct Bans {
     pub active: BTreeSet<Ban>,
+    /// Those that the configuration on trial has no rule for. They apply again if it is undone.
+    dormant: BTreeSet<Ban>,
     /// The program's count of bans, and the policy, when the map was last read.
     seen: (u64, u64),
+}
+
+/// The ban under `config` that an entry of the program's map stands for.
+fn ban_under(config: &Config, key: BanKey, expires: Timestamp) -> Option<Ban> {
+    let mut banning = config.rules.iter().filter(|rule| rule.ban.is_some());
+    let rule = banning.find(|rule| ban_salt(&rule.name) == key.salt)?.name.clone();
+    let source = config.source_of(key.source.into());
+    (key.source == source.net().addr().into()).then_some(Ban { source, rule, expires })
 }
 
 fn key(ban: &Ban) -> BanKey {
@@ -47,40 +58,28 @@ impl Engine {
         if seen == self.bans.seen && self.bans.active.iter().all(|ban| now < ban.expires) {
             return Ok(());
         }
-        let config = &self.wanted.settings.config;
-        let rules: Vec<_> = config
-            .rules
-            .iter()
-            .filter(|rule| rule.ban.is_some())
-            .map(|rule| (ban_salt(&rule.name), &rule.name))
-            .collect();
-        let mut active = BTreeSet::new();
+        let (mut active, mut dormant) = (BTreeSet::new(), BTreeSet::new());
         for (key, until) in self.datapath.bans.all()? {
             let expires = self.clock.timestamp(until);
-            match rules.iter().find(|(salt, _)| {
-                *salt == key.salt
-                    && now < expires
-                    && self.datapath.policy().source_of(key.source) == key.source
-            }) {
-                Some(&(_, rule)) => {
-                    _ = active.insert(Ban {
-                        source: config.source_of(key.source.into()),
-                        rule: rule.clone(),
-                        expires,
-                    })
-                }
-                None => self.datapath.bans.remove(key)?,
+            let under = |config| ban_under(config, key, expires).filter(|_| now < expires);
+            if let Some(ban) = under(&self.wanted.settings.config) {
+                active.insert(ban);
+            } else if let Some(ban) =
+                self.trial.as_ref().and_then(|trial| under(&trial.good.config))
+            {
+                dormant.insert(ban);
+            } else {
+                self.datapath.bans.remove(key)?;
             }
         }
-        let stored = if active == self.bans.active {
-            Ok(())
-        } else {
-            self.store.put_document(BANS, &active)
-        };
+        if (&active, &dormant) != (&self.bans.active, &self.bans.dormant) {
+            // If the disk refuses, the next tick tries again and reports it.
+            self.store.keep_document(BANS, &(&active | &dormant)).ok();
+        }
         let known: BTreeSet<_> = self
             .bans
             .active
-            .iter()
+            .union(&self.bans.dormant)
             .filter(|ban| now < ban.expires)
             .map(|ban| (ban.source, &ban.rule))
             .collect();
@@ -91,8 +90,8 @@ impl Engine {
         if let more @ 1.. = new.count() {
             warn!(more, "banned; see limiter ban list");
         }
-        self.bans = Bans { active, seen };
-        stored
+        self.bans = Bans { active, dormant, seen };
+        Ok(())
     }
 
     pub fn bans(&mut self, query: PageQuery) -> Result<Page<Ban>> {
@@ -108,20 +107,20 @@ impl Engine {
         let named = NetworkSet::from_iter([network]);
         let lifted = self.lift_bans_if(|ban| named.within(ban.source.into()).next().is_some())?;
         ensure!(lifted > 0, "{network} is not banned");
-        Ok(Done::new(format!("lifted {} on {network}", count(lifted, "ban"))))
+        Ok(Done {
+            message: format!("lifted {} on {network}", count(lifted, "ban")),
+            warnings: unstored(self.store.flush()).into_iter().collect(),
+        })
     }
 
     /// Gives their number.
     pub(super) fn lift_bans_if(&mut self, is_lifted: impl Fn(&Ban) -> bool) -> Result<usize> {
         self.follow_bans()?;
-        let (lifted, kept): (BTreeSet<_>, _) =
-            self.bans.active.iter().cloned().partition(is_lifted);
-        if lifted.is_empty() {
-            return Ok(0);
-        }
-        self.store.put_document(BANS, &kept)?;
-        self.bans.active = kept;
+        let all = self.bans.active.union(&self.bans.dormant);
+        let lifted: Vec<_> = all.filter(|ban| is_lifted(ban)).cloned().collect();
         lifted.iter().try_for_each(|ban| self.datapath.bans.remove(key(ban)))?;
+        self.bans.seen = Default::default();
+        self.follow_bans()?;
         Ok(lifted.len())
     }
 }

@@ -1,6 +1,6 @@
 //! The commands that edit the policy.
 
-use super::{Change, Engine};
+use super::{Change, Engine, engine::Wanted};
 use crate::{
     api::types::{
         AddEntries, Done, Page, PageQuery, Reach, RemoveEntries, SetLimit, SetMode, Terms,
@@ -21,7 +21,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::collections::HashSet;
 
 /// Enough for what is typed, and no burden on an import.
-const CHECKED_FOR_ALLOWS: usize = 20;
+const NAMED_IN_WARNINGS: usize = 20;
+
+fn refusal(network: Network, lifeline: String) -> anyhow::Error {
+    anyhow!("{network} covers {lifeline}; nothing was added\n  try: --force, if you mean it")
+}
 
 fn summary(networks: &[Network]) -> String {
     match networks {
@@ -52,11 +56,9 @@ impl Engine {
     }
 
     pub fn add_entries(&mut self, list: List, request: AddEntries) -> Result<Change> {
-        let AddEntries { networks, terms: Terms { duration, note, force, fleet, ssh_address } } =
-            request;
-        if list == List::Deny && !force {
-            self.refuse_to_deny(&networks, ssh_address)?;
-        }
+        let AddEntries { networks, terms: Terms { duration, note, force, fleet, .. } } = request;
+        let lifelines =
+            (list == List::Deny && !force).then(|| self.guard.lifelines()).transpose()?;
         let expires = self.expiry(duration);
         let mut done = Done::new(format!(
             "added {} to the {list}list{}",
@@ -65,13 +67,25 @@ impl Engine {
         ));
         if list == List::Deny {
             for address in
-                networks.iter().take(CHECKED_FOR_ALLOWS).map(|network| network.net().addr())
+                networks.iter().take(NAMED_IN_WARNINGS).map(|network| network.net().addr())
             {
                 let warning = || format!("{address} is on the allowlist, which wins");
                 done.warnings.extend(self.is_allowed(address)?.then(warning));
             }
         }
+        done.warnings
+            .extend(lifelines.iter().flat_map(|lifelines| lifelines.own_networks_in(&networks)));
+        if duration.is_some() {
+            done.warnings.extend(self.lasting_entries_among(list, &networks, origin(fleet))?);
+        }
         if fleet {
+            for (lifelines, &network) in
+                lifelines.iter().flat_map(|lifelines| std::iter::repeat(lifelines).zip(&networks))
+            {
+                lifelines
+                    .covered_by(list, network)
+                    .map_or(Ok(()), |lifeline| Err(refusal(network, lifeline)))?;
+            }
             let content = Content {
                 expires,
                 note,
@@ -86,10 +100,46 @@ impl Engine {
         }
         let entry =
             |network| Entry { network, origin: Origin::Command, expires, note: note.clone() };
-        self.change(|store, _| {
-            networks.into_iter().try_for_each(|network| store.add_entry(list, &entry(network)))
-        })?;
+        let before = lifelines.as_ref().map(|lifelines| self.cuts(lifelines)).unwrap_or_default();
+        let times = self.turning_points();
+        self.change_if(
+            |store, _| {
+                networks.iter().try_for_each(|&network| store.add_entry(list, &entry(network)))
+            },
+            |staged| {
+                let cuts = lifelines.iter().flat_map(|lifelines| {
+                    lifelines.cut_by(staged.policy(), staged.bulk_cells(), &times)
+                });
+                for cut in cuts.filter(|cut| cut.is_worse_than(&before)) {
+                    if let Some(&network) =
+                        networks.iter().find(|network| network.contains(cut.source))
+                    {
+                        return Err(refusal(network, format!("{}, {}", cut.source, cut.role)));
+                    }
+                }
+                Ok(())
+            },
+        )?;
         Ok(Change::Made(done))
+    }
+
+    /// Warnings that name the entries which a timed one is about to replace.
+    fn lasting_entries_among(
+        &self,
+        list: List,
+        networks: &[Network],
+        origin: Origin,
+    ) -> Result<Vec<String>> {
+        let mut lasting = Vec::new();
+        for &network in networks {
+            lasting.extend(self.store.has_lasting_entry(list, network, origin)?.then_some(network));
+        }
+        let (named, rest) = lasting.split_at(lasting.len().min(NAMED_IN_WARNINGS));
+        let named =
+            named.iter().map(|network| format!("{network} was a permanent entry, and now lapses"));
+        let rest = (!rest.is_empty())
+            .then(|| format!("and so do {} more that were permanent", rest.len()));
+        Ok(named.chain(rest).collect())
     }
 
     pub fn remove_entries(&mut self, list: List, request: RemoveEntries) -> Result<Change> {
@@ -230,7 +280,12 @@ impl Engine {
         let enforces_rule = rule.is_some() && mode == Mode::Enforce;
         let (overrides, mut done) =
             self.overrides_with(Setting::Mode { rule, mode }, duration, Origin::Command)?;
-        self.put_overrides(overrides)?;
+        match mode {
+            Mode::Observe => {
+                done.warnings.extend(self.force(Wanted { overrides, ..self.wanted.clone() })?)
+            }
+            Mode::Enforce => self.put_overrides(overrides)?,
+        }
         if enforces_rule
             && self.wanted.overrides.mode_at(self.config().mode, self.clock.now()) == Mode::Observe
         {

@@ -4,7 +4,7 @@ use crate::{
     clock::Timestamp,
     compile::lists::FeedNetworks,
     feeds::{self, Fresh, Version},
-    host::networks,
+    host::{dhcp, networks},
     policy::{
         config::Config, entry::List, feed::Feed, name::Name, network::Network,
         network_set::NetworkSet, reserved,
@@ -13,7 +13,7 @@ use crate::{
 };
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 const FACTS: &str = "feeds";
 const SHOWN_LEFT_OUT: usize = 100;
@@ -55,11 +55,11 @@ pub struct Copies {
     protected: Arc<NetworkSet>,
 }
 
-pub fn protected() -> Result<NetworkSet> {
-    Ok(reserved::private()
-        .chain(networks::own()?)
-        .chain(networks::gateways()?.into_iter().map(Network::from))
-        .collect())
+pub fn protected(gateways: impl IntoIterator<Item = IpAddr>) -> Result<NetworkSet> {
+    let own =
+        networks::own_addresses()?.into_iter().flat_map(|own| [own.network, own.address.into()]);
+    let servers = gateways.into_iter().chain(dhcp::servers()).map(Network::from);
+    Ok(reserved::private().chain(own).chain(servers).collect())
 }
 
 impl Copies {
@@ -71,8 +71,26 @@ impl Copies {
         })
     }
 
+    /// Takes back the copies that a trial let go of.
+    pub fn take_back(&mut self, earlier: &Self) {
+        for (identity, copy) in &earlier.copies {
+            self.copies
+                .entry(identity.clone())
+                .or_insert_with(|| Copy::new(copy.all.clone(), &earlier.protected));
+        }
+        if self.protected.range_count() == 0 {
+            self.protect(NetworkSet::clone(&earlier.protected));
+        }
+    }
+
     /// Takes up the stored copies that `config` needs. The others go, unless a trial may want them back.
-    pub fn follow(&mut self, config: &Config, store: &Store, keep_unused: bool) -> Result<()> {
+    pub fn follow(
+        &mut self,
+        config: &Config,
+        store: &Store,
+        protected: NetworkSet,
+        keep_unused: bool,
+    ) -> Result<()> {
         let identities: Vec<_> = config.feeds.iter().map(Feed::identity).collect();
         self.facts = store.document(FACTS)?;
         config.feeds.iter().try_for_each(|feed| self.lend_earlier_copy(feed, store))?;
@@ -85,7 +103,7 @@ impl Copies {
             store.put_document(FACTS, &self.facts)?;
         }
         self.copies.retain(|identity, _| identities.contains(identity));
-        self.protect(protected()?);
+        self.protect(protected);
         for identity in identities {
             if !self.copies.contains_key(&identity)
                 && let Some(all) = store.feed_copy(&identity)?

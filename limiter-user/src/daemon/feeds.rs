@@ -4,7 +4,7 @@ use super::{Engine, Handle, feed_copies::protected};
 use crate::{
     api::types::{Done, FeedStatus},
     feeds::{self, Fresh, Version},
-    policy::{feed::Feed, name::Name},
+    policy::{config::Config, feed::Feed, name::Name, network_set::NetworkSet},
 };
 use anyhow::{Context, Result, ensure};
 use std::time::{Duration, Instant};
@@ -89,10 +89,18 @@ impl Engine {
         result.with_context(|| format!("feed {}", feed.name))
     }
 
+    /// What the deny feeds of `config` must leave out.
+    pub(super) fn protected_for(&mut self, config: &Config) -> Result<NetworkSet> {
+        match config.feeds.iter().any(Feed::is_guarded) {
+            true => protected(self.guard.gateways()?),
+            false => Ok(NetworkSet::default()),
+        }
+    }
+
     /// Addresses come and go, often after the daemon has started.
     pub(super) fn follow_own_networks(&mut self) -> Result<()> {
         if self.config().feeds.iter().any(Feed::is_guarded) {
-            let protected = protected()?;
+            let protected = protected(self.guard.gateways()?)?;
             if !self.wanted.feeds.protects(&protected) {
                 self.change(|_, wanted| {
                     wanted.feeds.protect(protected);

@@ -1,6 +1,6 @@
 //! Turns `--fleet` commands into records, and records into this host's entries and overrides.
 
-use super::{Engine, engine::Wanted, lockout};
+use super::{Engine, engine::Wanted};
 use crate::{
     clock::Timestamp,
     fleet::{
@@ -16,7 +16,7 @@ use crate::{
 };
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 use tracing::warn;
 
 const MEMBERSHIP: &str = "fleet";
@@ -32,7 +32,6 @@ struct Membership {
 pub struct Fleet {
     pub server: Option<Arc<Server>>,
     pub host_id: String,
-    pub server_addresses: Vec<IpAddr>,
 }
 
 fn as_record(item: &Override) -> Option<(Subject, Content)> {
@@ -152,7 +151,7 @@ impl Engine {
             return Ok(Vec::new());
         }
         let (now, host_id, lifelines) =
-            (self.clock.now(), Some(self.fleet.host_id.clone()), self.lifelines(None)?);
+            (self.clock.now(), Some(self.fleet.host_id.clone()), self.guard.lifelines()?);
         self.change(|store, wanted| {
             let mut refusals = Vec::new();
             for record in &news {
@@ -160,7 +159,9 @@ impl Engine {
                 if let (&Subject::Entry(list, network), Some(Content { forced_on, .. })) =
                     (&record.subject, &content)
                     && *forced_on != host_id
-                    && let Some(cause) = lockout::danger_from_afar(list, network, &lifelines)
+                    && let Some(cause) = (network.net().prefix_len() == 0)
+                        .then(|| "every address".to_owned())
+                        .or_else(|| lifelines.covered_by(list, network))
                 {
                     refusals.push(format!(
                         "the fleet's `{}` is not applied on this host: it covers {cause}",

@@ -9,6 +9,7 @@ use crate::{
         record::{Record, Subject},
         server::{Action, Cursor, PAGE},
     },
+    host::ssh::Session,
     policy::{fleet::SYNC_INTERVAL, units::DAY},
 };
 use anyhow::{Context, Result, ensure};
@@ -66,7 +67,7 @@ impl Handle {
     async fn follow(&self, server: &Server, is_told: &mut bool) -> Result<Infallible> {
         let addresses = server.addresses().await;
         let note_addresses = |engine: &mut Engine| {
-            engine.fleet.server_addresses = addresses;
+            engine.guard.fleet_servers = addresses;
             Ok(())
         };
         self.call(note_addresses).await?;
@@ -109,7 +110,10 @@ impl Handle {
         }
         if !records.is_empty() || !old.is_empty() {
             let all = [&records[..], &old].concat();
-            refusals.extend(self.call(|engine| engine.take_records(all)).await?);
+            let (held_back, cuts) =
+                self.call(|engine| engine.guarded(None, |engine| engine.take_records(all))).await?;
+            refusals.extend(held_back);
+            log_warnings(&cuts);
         }
         server.refused_records.fetch_add(refusals.len() as u64, Relaxed);
         log_warnings(&refusals[..refusals.len().min(10)]);
@@ -140,7 +144,12 @@ impl Handle {
     }
 
     /// When this returns, the fleet's server has the records, and they are in force here.
-    pub async fn publish(&self, mut done: Done, records: Vec<Record>) -> Result<Done> {
+    pub async fn publish(
+        &self,
+        mut done: Done,
+        records: Vec<Record>,
+        session: Option<Session>,
+    ) -> Result<Done> {
         let server = self
             .view()
             .fleet
@@ -160,7 +169,16 @@ impl Handle {
         let records = records.with_context(|| {
             format!("the fleet's server {url} did not confirm the change; it may still take effect")
         })?;
-        done.warnings.extend(self.call(|engine| engine.take_records(records)).await?);
+        // The other hosts have it now, so this one failing to follow does not undo it.
+        match self
+            .call(move |engine| engine.guarded(session, |engine| engine.take_records(records)))
+            .await
+        {
+            Ok((held_back, cuts)) => done.warnings.extend([held_back, cuts].concat()),
+            Err(error) => anyhow::bail!(
+                "the fleet has the change, but this host has not applied it yet: {error:#}"
+            ),
+        }
         done.message += " across the fleet";
         Ok(done)
     }

@@ -17,15 +17,15 @@ pub struct Handle {
 
 impl Handle {
     /// Gives the engine a thread of its own, since its work blocks on the disk and the kernel.
-    pub(super) fn spawn(mut engine: Engine) -> Self {
+    pub(super) fn spawn(mut engine: Engine) -> Result<Self> {
         let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
         let (publisher, view) = watch::channel(Arc::new(engine.view()));
-        std::thread::spawn(move || {
+        std::thread::Builder::new().name("engine".into()).spawn(move || {
             while let Some(job) = queue.blocking_recv().filter(|_| !engine.stopped) {
                 job(&mut engine, &publisher);
             }
-        });
-        Self { jobs, view }
+        })?;
+        Ok(Self { jobs, view })
     }
 
     /// The state after the last job. It never waits, so a long job cannot hold up a scrape.

@@ -1,9 +1,15 @@
 //! Keeps the filter on every configured interface, as they come and go.
 
 use crate::{
-    datapath::{Attached, CounterMap, Datapath, Pins},
-    host::interface::{Framing, Interface},
-    policy::{config::Config, name::InterfaceName},
+    datapath::{CounterMap, Datapath, Pins},
+    host::{
+        interface::{Attached, Interface},
+        readiness,
+    },
+    policy::{
+        config::{Config, XdpMode},
+        name::InterfaceName,
+    },
 };
 use anyhow::{Result, anyhow};
 use std::{
@@ -21,102 +27,122 @@ const MISSING: &str = "it does not exist; waiting for it";
 pub struct InterfaceView {
     /// The attachment, or why there is none.
     pub filter: Result<Attached, String>,
+    pub caveats: Vec<String>,
     /// Outlives the interface, so that its series go on when it comes back.
     pub counters: Option<Arc<CounterMap>>,
 }
 
-#[derive(Default)]
-pub struct Interfaces {
-    views: BTreeMap<InterfaceName, InterfaceView>,
-    /// Interfaces as they were when attaching failed. Each try may reset the port, so the next
+struct Followed {
+    view: InterfaceView,
+    up_since: Option<Instant>,
+    is_being_configured: bool,
+    /// The interface as it was when attaching failed. Each try may reset the port, so the next
     /// one waits for a change, a reload or [`RETRY`].
-    refused: Vec<Interface>,
-    refused_at: Option<Instant>,
+    refused: Option<(Interface, Instant)>,
 }
+
+impl Default for Followed {
+    fn default() -> Self {
+        let view = InterfaceView {
+            filter: Err("it has not been looked at yet".into()),
+            caveats: Vec::new(),
+            counters: None,
+        };
+        Self { view, up_since: None, is_being_configured: false, refused: None }
+    }
+}
+
+impl Followed {
+    /// A question that fails changes nothing: only the kernel's word that it is gone detaches.
+    fn follow(&mut self, name: &InterfaceName, mode: XdpMode, datapath: &Datapath) -> Result<()> {
+        let interface = Interface::named(name)?;
+        let is_up = interface.as_ref().is_some_and(|interface| interface.is_up);
+        self.up_since = is_up.then(|| self.up_since.unwrap_or_else(Instant::now));
+        let Some(interface) = interface else { return self.wait(name, MISSING, datapath) };
+        let is_ours = self.view.filter.as_ref().is_ok_and(|&ours| interface.xdp == Some(ours));
+        let is_refused = self
+            .refused
+            .as_ref()
+            .is_some_and(|(old, then)| *old == interface && then.elapsed() < RETRY);
+        if is_ours || is_refused {
+            return Ok(());
+        }
+        let up_for = self.up_since.map_or(Duration::ZERO, |since| since.elapsed());
+        let awaited = readiness::awaited(&interface, mode, up_for)?;
+        self.is_being_configured = awaited.is_some();
+        if let Some(cause) = awaited {
+            return self.wait(name, cause, datapath);
+        }
+        let attached = datapath.attach(&interface, mode).and_then(|attached| {
+            self.view.counters = Some(datapath.counters(name)?);
+            Ok(attached)
+        });
+        let attached = attached.map_err(|error| {
+            self.refused = Some((interface.clone(), Instant::now()));
+            self.note_unfiltered(name, format!("{error:#}"));
+            anyhow!("{error:#}")
+        })?;
+        info!(interface = %name, mode = %attached.mode, "filtering");
+        self.view.filter = Ok(attached);
+        self.view.caveats =
+            readiness::caveats(&interface, attached.mode).iter().map(ToString::to_string).collect();
+        super::log_warnings(&self.view.caveats);
+        Ok(())
+    }
+
+    /// The pinned link, if there is one, belongs to a device that is gone or has been renamed.
+    fn wait(&mut self, name: &InterfaceName, cause: &str, datapath: &Datapath) -> Result<()> {
+        self.refused = None;
+        self.note_unfiltered(name, cause.to_owned());
+        datapath.pins().detach(name)
+    }
+
+    fn note_unfiltered(&mut self, name: &InterfaceName, cause: String) {
+        if self.view.filter.as_ref().err() != Some(&cause) {
+            warn!(interface = %name, cause, "not filtering");
+        }
+        self.view.filter = Err(cause);
+        self.view.caveats.clear();
+    }
+}
+
+#[derive(Default)]
+pub struct Interfaces(BTreeMap<InterfaceName, Followed>);
 
 impl Interfaces {
     /// Fails if an interface that `config` adds cannot be taken.
     pub fn check_added(&self, config: &Config, pins: &Pins) -> Result<()> {
-        let is_added = |name| config.interfaces.contains(name) && !self.views.contains_key(name);
-        let present = Interface::all()?;
-        let mut added = present.iter().filter(|interface| is_added(&interface.name));
+        let present = Interface::among(&config.interfaces)?;
+        let mut added = present.iter().filter(|interface| !self.0.contains_key(&interface.name));
         added.try_for_each(|interface| pins.check(interface, config.xdp_mode))
     }
 
     /// Fails if no interface can be taken.
     pub fn check_any(config: &Config, pins: &Pins) -> Result<()> {
-        let present = Interface::all()?;
-        let named = present.iter().filter(|interface| config.interfaces.contains(&interface.name));
-        let checks = named.map(|interface| pins.check(interface, config.xdp_mode));
+        let present = Interface::among(&config.interfaces)?;
+        let checks = present.iter().map(|interface| pins.check(interface, config.xdp_mode));
         checks.reduce(Result::or).unwrap_or(Ok(()))
     }
 
-    pub fn is_any_filtered(&self) -> bool {
-        self.views.values().any(|view| view.filter.is_ok())
+    /// Whether any is filtered, or will be once it is configured.
+    pub fn has_hope(&self) -> bool {
+        self.0.values().any(|followed| followed.view.filter.is_ok() || followed.is_being_configured)
     }
 
     /// Tries every interface, and gives the first failure.
     pub fn follow(&mut self, config: &Config, datapath: &Datapath) -> Result<()> {
-        let present = Interface::all()?;
-        if self.refused_at.is_some_and(|then| then.elapsed() >= RETRY) {
-            self.forget_refusals();
-        }
-        self.views.retain(|name, _| config.interfaces.contains(name));
-        self.refused.retain(|old| present.contains(old) && config.interfaces.contains(&old.name));
-        let mut result = Ok(());
-        for name in &config.interfaces {
-            let interface = present.iter().find(|interface| interface.name == *name);
-            let view = self
-                .views
-                .entry(name.clone())
-                .or_insert(InterfaceView { filter: Err(String::new()), counters: None });
-            let is_settled = |interface: &Interface| {
-                view.filter.as_ref().is_ok_and(|&ours| interface.xdp == Some(ours))
-                    || self.refused.contains(interface)
-            };
-            let filter = match interface {
-                Some(interface) if is_settled(interface) => continue,
-                Some(interface) => attach(interface, view, config, datapath).map_err(|error| {
-                    self.refused.push(interface.clone());
-                    self.refused_at = Some(Instant::now());
-                    let cause = format!("{error:#}");
-                    if result.is_ok() {
-                        result = Err(anyhow!(cause.clone()));
-                    }
-                    cause
-                }),
-                None => datapath.pins().detach(name).map(|()| Err(MISSING.to_owned()))?,
-            };
-            match &filter {
-                Ok(attached) => info!(interface = %name, mode = %attached.mode, "filtering"),
-                Err(cause) if filter != view.filter => {
-                    warn!(interface = %name, cause, "not filtering")
-                }
-                Err(_) => {}
-            }
-            view.filter = filter;
-        }
-        result
+        self.0.retain(|name, _| config.interfaces.contains(name));
+        let follow = |name: &InterfaceName| {
+            self.0.entry(name.clone()).or_default().follow(name, config.xdp_mode, datapath)
+        };
+        config.interfaces.iter().map(follow).fold(Ok(()), Result::and)
     }
 
     pub fn forget_refusals(&mut self) {
-        self.refused.clear();
+        self.0.values_mut().for_each(|followed| followed.refused = None);
     }
 
     pub fn views(&self) -> BTreeMap<InterfaceName, InterfaceView> {
-        self.views.clone()
+        self.0.iter().map(|(name, followed)| (name.clone(), followed.view.clone())).collect()
     }
-}
-
-fn attach(
-    interface: &Interface,
-    view: &mut InterfaceView,
-    config: &Config,
-    datapath: &Datapath,
-) -> Result<Attached> {
-    datapath.pins().check(interface, config.xdp_mode)?;
-    let mut program =
-        datapath.load_program(&interface.name, interface.framing == Framing::Ethernet)?;
-    view.counters = Some(program.counters.clone());
-    datapath.pins().attach(&mut program, interface, config.xdp_mode)
 }

@@ -1,71 +1,201 @@
-//! The addresses without which the operator would lose this host.
+//! The lockout guard. It asks `decide` what a policy does to the packets without which the operator
+//! would lose this host.
 
-use super::Engine;
 use crate::{
-    host::networks,
-    policy::{entry::List, network::Network},
+    compile::name_at,
+    host::{
+        dhcp,
+        networks::{self, OwnAddress},
+        paced::Paced,
+        ssh::Session,
+    },
+    policy::{entry::List, name::Name, network::Network},
+    simulate::decide_afresh,
 };
-use anyhow::{Result, bail};
-use std::net::IpAddr;
+use anyhow::Result;
+use limiter_common::{
+    frame::Frame,
+    outcome::Reason,
+    packet::{ICMP, ICMPV6, NO_PORT, Packet, TCP, UDP, kind},
+    policy::Policy,
+    ranges::Cell,
+    time::{FOREVER, Time},
+};
+use std::{collections::BTreeSet, fmt, net::IpAddr};
 
-/// An address, and what it is.
-type Lifeline = (IpAddr, &'static str);
+/// Later than anything timed can last.
+const IN_THE_END: Time = FOREVER / 8 * 7;
 
-fn covered(network: Network, lifelines: &[Lifeline]) -> Option<String> {
-    lifelines
-        .iter()
-        .find(|(address, _)| network.contains(*address))
-        .map(|(address, role)| format!("{address}, {role}"))
+/// A packet that must get through.
+#[derive(Clone, Copy)]
+struct Lifeline {
+    source: IpAddr,
+    role: &'static str,
+    packet: Packet,
+    has_socket: bool,
 }
 
-/// What an entry from another host must not cover here.
-pub fn danger_from_afar(list: List, network: Network, lifelines: &[Lifeline]) -> Option<String> {
-    let everything = (network.net().prefix_len() == 0).then(|| "every address".to_owned());
-    everything.or(covered(network, lifelines).filter(|_| list == List::Deny))
+impl Frame for Lifeline {
+    fn parse(&self, packet: &mut Packet) -> Result<(), Reason> {
+        *packet = self.packet;
+        Ok(())
+    }
+
+    fn mtu(&self) -> u32 {
+        u32::MAX
+    }
+
+    fn has_socket(&self, _: &Packet) -> bool {
+        self.has_socket
+    }
 }
 
-impl Engine {
-    pub(super) fn lifelines(&self, ssh_address: Option<IpAddr>) -> Result<Vec<Lifeline>> {
-        let gateways =
-            networks::gateways()?.into_iter().map(|gateway| (gateway, "a gateway of this host"));
-        let servers =
-            self.fleet.server_addresses.iter().map(|&address| (address, "the fleet's server"));
-        Ok(ssh_address
-            .map(|address| (address, "your SSH address"))
-            .into_iter()
-            .chain(gateways)
-            .chain(servers)
-            .collect())
+/// A lifeline that a policy drops.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cut {
+    pub source: IpAddr,
+    pub role: &'static str,
+    pub reason: Reason,
+    rule: Option<Name>,
+    is_enforced: bool,
+    is_lasting: bool,
+}
+
+impl Cut {
+    pub fn is_worse_than(&self, earlier: &[Self]) -> bool {
+        !earlier.iter().any(|old| {
+            (old.source, old.reason) == (self.source, self.reason)
+                && old.is_enforced >= self.is_enforced
+                && old.is_lasting >= self.is_lasting
+        })
+    }
+}
+
+impl fmt::Display for Cut {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { source, role, reason, .. } = self;
+        match &self.rule {
+            Some(rule) => write!(f, "rule `{rule}` cuts off {source}, {role} ({})", reason.name()),
+            None => write!(f, "the policy denies {source}, {role}"),
+        }?;
+        f.write_str(if self.is_enforced { "" } else { ", once it is enforced" })
+    }
+}
+
+/// Keeps what it takes to find the lifelines.
+#[derive(Default)]
+pub struct Guard {
+    gateways: Paced<BTreeSet<IpAddr>>,
+    pub fleet_servers: Vec<IpAddr>,
+    /// Of the caller whose change is being made.
+    pub session: Option<Session>,
+}
+
+impl Guard {
+    pub fn gateways(&mut self) -> Result<BTreeSet<IpAddr>> {
+        self.gateways.get(networks::gateways)
     }
 
-    /// A warning for each that the configuration or one of its feeds denies.
-    pub(super) fn denied_lifelines(&self, ssh_address: Option<IpAddr>) -> Result<Vec<String>> {
-        let config = self.config();
-        let deny_feeds = config.feeds.iter().filter(|feed| feed.action == Some(List::Deny));
-        let copies: Vec<_> = deny_feeds.filter_map(|feed| self.wanted.feeds.of(feed)).collect();
-        let is_denied = |&(address, _): &Lifeline| {
-            config.deny.iter().any(|network| network.contains(address))
-                || copies.iter().any(|copy| copy.acts_on(address))
-        };
-        let denied = self.lifelines(ssh_address)?.into_iter().filter(is_denied);
-        Ok(denied
-            .map(|(address, role)| format!("the configuration denies {address}, {role}"))
-            .collect())
-    }
-
-    pub(super) fn refuse_to_deny(
-        &self,
-        networks: &[Network],
-        ssh_address: Option<IpAddr>,
-    ) -> Result<()> {
-        let lifelines = self.lifelines(ssh_address)?;
-        for &network in networks {
-            if let Some(lifeline) = covered(network, &lifelines) {
-                bail!(
-                    "{network} covers {lifeline}; nothing was added\n  try: --force, if you mean it"
-                );
+    pub fn lifelines(&mut self) -> Result<Lifelines> {
+        let mut all = Lifelines { own: networks::own_addresses()?, lifelines: Vec::new() };
+        if let Some(session) = self.session {
+            let ports = [session.client_port, session.server_port].map(u32::from);
+            // The open session, and the next login.
+            for (kind, has_socket) in [(TCP.into(), true), (kind::TCP_SYN, false)] {
+                let lifeline = all.add(session.client, "your SSH address", kind, ports);
+                lifeline.has_socket = has_socket;
+                lifeline.packet.destination =
+                    session.server.map_or(lifeline.packet.destination, Into::into);
             }
         }
-        Ok(())
+        for gateway in self.gateways()? {
+            // Errors such as "packet too big".
+            let protocol = if gateway.is_ipv4() { ICMP } else { ICMPV6 };
+            all.add(gateway, "a gateway of this host", protocol.into(), [NO_PORT; 2]);
+        }
+        for server in dhcp::servers() {
+            all.add(server, "this host's DHCP server", UDP.into(), [67, 68]);
+        }
+        for &server in &self.fleet_servers {
+            all.add(server, "the fleet's server", TCP.into(), [6379, 50_000]).has_socket = true;
+        }
+        Ok(all)
+    }
+}
+
+pub struct Lifelines {
+    own: BTreeSet<OwnAddress>,
+    lifelines: Vec<Lifeline>,
+}
+
+impl Lifelines {
+    fn add(
+        &mut self,
+        source: IpAddr,
+        role: &'static str,
+        kind: u32,
+        [source_port, destination_port]: [u32; 2],
+    ) -> &mut Lifeline {
+        let of_family = self.own.iter().filter(|own| own.address.is_ipv4() == source.is_ipv4());
+        let nearest = of_family.max_by_key(|own| (own.network.contains(source), own.is_global));
+        let packet = Packet {
+            source: source.into(),
+            destination: nearest.map_or(source, |own| own.address).into(),
+            source_port,
+            destination_port,
+            kind,
+            frame_len: 114,
+            ip_len: 100,
+            segments: 1,
+        };
+        self.lifelines.push_mut(Lifeline { source, role, packet, has_socket: false })
+    }
+
+    /// What `policy` drops at any of `times`, when a timed allow entry has lapsed, or in the end.
+    pub fn cut_by(&self, policy: &Policy, bulk: &[Cell], times: &[Time]) -> Vec<Cut> {
+        let mut cuts: Vec<Cut> = Vec::new();
+        for lifeline in &self.lifelines {
+            let allowed_until = policy
+                .listing(lifeline.packet.source, |index| bulk.get(index as usize))
+                .allowed_until;
+            let lapse = Some(allowed_until).filter(|&until| times.iter().any(|&time| time < until));
+            let finite = times.iter().copied().chain(lapse).filter(|&time| time < IN_THE_END);
+            for time in [IN_THE_END].into_iter().chain(finite) {
+                let outcome = decide_afresh(lifeline, policy, bulk, time);
+                let cut = Cut {
+                    source: lifeline.source,
+                    role: lifeline.role,
+                    reason: outcome.reason,
+                    rule: name_at(policy, outcome.seat),
+                    is_enforced: !outcome.observed,
+                    is_lasting: time == IN_THE_END,
+                };
+                if outcome.reason.refuses() && cut.is_worse_than(&cuts) {
+                    cuts.push(cut);
+                }
+            }
+        }
+        cuts
+    }
+
+    /// What an entry for the whole fleet covers that it must not. This host's allowlist is no
+    /// excuse, since the entry outlives it.
+    pub fn covered_by(&self, list: List, network: Network) -> Option<String> {
+        let mut lifelines = self.lifelines.iter().filter(|_| list == List::Deny);
+        let covered = lifelines.find(|lifeline| network.contains(lifeline.source))?;
+        Some(format!("{}, {}", covered.source, covered.role))
+    }
+
+    /// A warning for each network of this host that `denied` reaches into.
+    pub fn own_networks_in(&self, denied: &[Network]) -> Vec<String> {
+        let own: BTreeSet<_> =
+            self.own.iter().filter(|own| own.is_global).map(|own| own.network).collect();
+        let warning = |own: Network| {
+            let entry = denied.iter().find(|entry| entry.overlaps(own))?;
+            Some(format!(
+                "{entry} cuts off neighbors on this host's own network {own}, such as a DHCP server or a resolver"
+            ))
+        };
+        own.into_iter().filter_map(warning).collect()
     }
 }

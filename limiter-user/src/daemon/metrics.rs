@@ -136,6 +136,11 @@ fn policy(scrape: &mut Scrape, view: &View) {
         "1 while the whole filter is in observe mode",
         (mode == Mode::Observe).into(),
     );
+    scrape.gauge(
+        "config_stale",
+        "1 while the configuration file is broken, and the last good one is in force",
+        view.stale.is_some().into(),
+    );
     let sizes = [("allow", view.list_sizes.allow), ("deny", view.list_sizes.deny)];
     let sizes = sizes.map(|(list, size)| (labels!(list = list), size as f64));
     scrape.gauges("list_entries", "Entries from the configuration and from commands", sizes);

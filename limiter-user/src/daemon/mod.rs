@@ -10,6 +10,7 @@ mod fleet_sync;
 mod handle;
 mod inspect;
 mod interfaces;
+mod last_good;
 mod lists;
 mod lockout;
 mod metrics;
@@ -22,6 +23,7 @@ mod watching;
 pub use engine::Engine;
 pub use fleet_sync::Change;
 pub use handle::Handle;
+pub use last_good::installed_config;
 pub use metrics::render as render_metrics;
 pub use settings::Flags;
 
@@ -32,8 +34,12 @@ use crate::{
 use anyhow::Result;
 use nix::sys::stat::{Mode, umask};
 use sd_notify::NotifyState;
+use settings::Settings;
 use std::time::Duration;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
 use tracing::{error, info, warn};
 
 pub fn run(flags: Flags) -> Result<()> {
@@ -46,6 +52,49 @@ pub fn run(flags: Flags) -> Result<()> {
     result
 }
 
+struct Started {
+    engine: Engine,
+    control: listen::ControlSocket,
+    public: Option<TcpListener>,
+}
+
+fn start(flags: &Flags, settings: Settings, has_run_before: bool) -> Result<Started> {
+    system::check_kernel()?;
+    system::check_privileges()?;
+    let config = &settings.config;
+    // All that can fail for a dull reason comes before the first change to a running filter.
+    let claim = engine::Claim::new(config)?;
+    let control = listen::ControlSocket::bind(&config.socket, config.socket_group.as_deref())?;
+    let public = match listen::bind_public(config.metrics) {
+        Err(error) if has_run_before => {
+            warn!(cause = format!("{error:#}"), "filtering without metrics until that mends");
+            None
+        }
+        public => Some(public?),
+    };
+    Ok(Started { engine: Engine::start(claim, flags.clone(), settings)?, control, public })
+}
+
+/// Whatever is wrong with a file that has been edited, the host is better off with the last good one.
+fn start_from_file_or_last_good(flags: &Flags) -> Result<Started> {
+    let last_good = last_good::settings(flags);
+    let loaded = flags.load();
+    let is_unchanged =
+        matches!((&loaded, &last_good), (Ok(new), Some(old)) if new.text == old.text);
+    let error = match loaded.and_then(|settings| start(flags, settings, is_unchanged)) {
+        Ok(started) => return Ok(started),
+        Err(error) => error,
+    };
+    let fallback = last_good.filter(|_| !is_unchanged);
+    let Some(Ok(mut started)) = fallback.map(|settings| start(flags, settings, true)) else {
+        return Err(error);
+    };
+    let cause = format!("{error:#}");
+    error!(cause, "the configuration file cannot be used, so the last good one is in force");
+    started.engine.stale = Some(cause);
+    Ok(started)
+}
+
 async fn serve(flags: Flags) -> Result<()> {
     // From here on a signal waits for start-up to finish, instead of killing it half way.
     let mut terminate = signal(SignalKind::terminate())?;
@@ -53,20 +102,12 @@ async fn serve(flags: Flags) -> Result<()> {
     let mut restart = signal(SignalKind::user_defined2())?;
     let mut hangup = signal(SignalKind::hangup())?;
 
-    let settings = flags.load()?;
-    system::check_kernel()?;
-    system::check_privileges()?;
-    let config = settings.config.clone();
-
-    // All that can fail for a dull reason comes before the first change to a running filter.
-    let claim = engine::Claim::new(&config)?;
-    let control = listen::ControlSocket::bind(&config.socket, config.socket_group.as_deref())?;
-    let public = listen::bind_public(config.metrics)?;
-    let engine = Handle::spawn(Engine::start(claim, flags, settings)?);
-
+    let Started { engine, control, public } = start_from_file_or_last_good(&flags)?;
+    let metrics = public.as_ref().map_or(Ok(engine.config().metrics), TcpListener::local_addr)?;
     system::return_freed_memory();
-    info!(socket = %config.socket.display(), metrics = %public.local_addr()?, "ready");
-    tokio::spawn(listen::serve_public(public, server::public(engine.clone())));
+    info!(socket = %engine.config().socket.display(), %metrics, "ready");
+    let engine = Handle::spawn(engine)?;
+    tokio::spawn(listen::serve_public(public, metrics, server::public(engine.clone())));
     let watcher = engine.clone();
     interface::watch(move || drop(watcher.call_blocking(Engine::follow_interfaces)))?;
     engine.start_fleet().await?;
@@ -85,7 +126,10 @@ async fn serve(flags: Flags) -> Result<()> {
             _ = hangup.recv() => drop(tokio::spawn(reload(engine.clone()))),
         }
     };
-    engine.call(move |engine| engine.stop(keep_filter)).await
+    let result = engine.call(move |engine| engine.stop(keep_filter)).await;
+    // Lets the replies to the last changes leave.
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    result
 }
 
 async fn tick(engine: Handle) {
@@ -109,9 +153,7 @@ async fn reload(engine: Handle) {
             info!("{}", done.message);
             log_warnings(&done.warnings);
         }
-        Err(error) => {
-            error!(cause = format!("{error:#}"), "reload failed; the running policy stays")
-        }
+        Err(error) => error!(cause = format!("{error:#}"), "SIGHUP changed nothing"),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The configuration file, with the flags of `run` on top.
 
 use crate::{
+    clock::Timestamp,
     host::system,
     policy::{
         budget::{Budget, BudgetKind},
@@ -8,6 +9,7 @@ use crate::{
         entry::Origin,
         file,
         name::InterfaceName,
+        overrides::Overrides,
         rule::{Mode, Rule},
         units::Rate,
         validate,
@@ -60,6 +62,8 @@ pub struct Settings {
     pub text: String,
     /// Set if it stands in for a file that was never confirmed.
     pub is_fallback: bool,
+    /// Set if `--observe` was given.
+    pub observes_by_flag: bool,
 }
 
 impl Flags {
@@ -107,11 +111,28 @@ impl Flags {
             path,
             text,
             is_fallback: false,
+            observes_by_flag: self.observe,
         })
     }
 }
 
 impl Settings {
+    /// A warning for each flag of `run` that a stored override beats.
+    pub fn overruled_flags(&self, overrides: &Overrides, now: Timestamp) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.observes_by_flag && overrides.mode_at(self.config.mode, now) == Mode::Enforce {
+            warnings.push("packets are dropped despite --observe, because a stored `mode enforce` lies on top of it\n  try: limiter mode reset".to_owned());
+        }
+        let is_overridden =
+            |rule: &Rule| overrides.rule_at(rule, now).per_source != rule.per_source;
+        if self.rule_origin == Origin::Flag && self.config.rules.iter().any(is_overridden) {
+            warnings.push(
+                "a stored limit lies on top of --rate\n  try: limiter limit reset default"
+                    .to_owned(),
+            );
+        }
+        warnings
+    }
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = validate::warnings(&self.config);
         if self.rule_origin == Origin::Flag {

@@ -33,6 +33,8 @@ pub struct View {
     pub shared: Shared,
     pub feeds: Vec<FeedStatus>,
     pub bans: usize,
+    /// Why the configuration file is not in force, if it is broken.
+    pub stale: Option<String>,
     /// When a reload on trial is undone.
     pub reverts: Option<Timestamp>,
     pub maps: Arc<Maps>,
@@ -75,13 +77,15 @@ impl View {
     }
 
     /// Packets so far by rule, over all interfaces, at the last measured rates.
-    fn traffic(&self) -> Result<BTreeMap<Option<Name>, Traffic>> {
-        let mut traffic = self.rates.traffic.clone();
-        traffic
-            .values_mut()
-            .for_each(|rule| (rule.passed, rule.dropped, rule.would_drop) = (0, 0, 0));
+    pub fn traffic(&self) -> Result<BTreeMap<Option<Name>, Traffic>> {
+        let mut traffic = BTreeMap::new();
         for Reading { rule, outcome, count, .. } in self.readings()? {
-            let rule = traffic.entry(rule.cloned()).or_default();
+            let rule = traffic.entry(rule.cloned()).or_insert_with_key(|rule| Traffic {
+                passed: 0,
+                dropped: 0,
+                would_drop: 0,
+                ..self.rates.traffic.get(rule).copied().unwrap_or_default()
+            });
             match outcome.verdict() {
                 Verdict::Pass => rule.passed += count.packets,
                 Verdict::Drop => rule.dropped += count.packets,
@@ -120,6 +124,7 @@ impl View {
             filtered: view.filter.is_ok(),
             xdp_mode: view.filter.as_ref().ok().map(|attached| attached.mode),
             problem: view.filter.clone().err(),
+            caveats: view.caveats.clone(),
         };
         let rule = |rule: Rule| RuleStatus {
             traffic: traffic_of(Some(rule.name.clone())),
@@ -139,6 +144,8 @@ impl View {
             bans: self.bans,
             reverts: self.reverts,
             undone: self.settings.is_fallback,
+            config_stale: self.stale.clone(),
+            warnings: self.settings.overruled_flags(&self.overrides, self.clock.now()),
             overrides: self.active_overrides().cloned().collect(),
             table: self.maps.usage()?,
         })

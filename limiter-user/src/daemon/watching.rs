@@ -24,6 +24,13 @@ impl Engine {
         Ok(())
     }
 
+    /// Call it before the rules change, since the counters of a rule go with its name.
+    pub(super) fn settle_attack_totals(&mut self) {
+        if let Ok(traffic) = self.view().traffic() {
+            self.attacks.count(&traffic);
+        }
+    }
+
     pub fn top(&mut self) -> Result<Top> {
         self.samples.collect();
         Ok(self.samples.top(

@@ -1,8 +1,11 @@
 //! Attaches the program to an interface through a pinned link.
 
-use super::{PROGRAM, Pins, Program};
+use super::{Datapath, PROGRAM, Pins, Variant};
 use crate::{
-    host::{driver, interface::Interface},
+    host::{
+        driver,
+        interface::{Attached, Framing, Interface},
+    },
     policy::{config::XdpMode, name::InterfaceName},
 };
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -21,24 +24,19 @@ use std::{
     path::Path,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Attached {
-    pub mode: XdpMode,
-    pub program_id: u32,
+/// The link that is pinned at `path`, if it is what runs on the interface now.
+pub(super) fn live(path: &Path, interface: &Interface) -> Result<Option<FdLink>> {
+    let (Some(running), true) = (interface.xdp, path.try_exists()?) else { return Ok(None) };
+    let link = FdLink::from(PinnedLink::from_pin(path)?);
+    Ok((link.info()?.program_id() == running.program_id).then_some(link))
 }
 
 impl Pins {
-    /// The pinned link, if it is what runs on the interface now.
-    fn live_link(&self, interface: &Interface) -> Option<FdLink> {
-        let link = FdLink::from(PinnedLink::from_pin(self.link(&interface.name)).ok()?);
-        (link.info().ok()?.program_id() == interface.xdp?.program_id).then_some(link)
-    }
-
     /// Fails if attaching would mean replacing another program, or a gap.
     pub fn check(&self, interface: &Interface, wanted: XdpMode) -> Result<()> {
         interface.check_framing()?;
         let (name, Some(running)) = (&interface.name, interface.xdp) else { return Ok(()) };
-        if self.live_link(interface).is_none() {
+        if live(&self.link(name), interface)?.is_none() {
             bail!(
                 "{name} already runs {}, and limiter never replaces another program\n  \
                  try: stop whatever attached it; `limiter detach --pin-dir D` removes a limiter",
@@ -59,28 +57,38 @@ impl Pins {
         let path = self.link(interface);
         if path.exists() { remove(&path) } else { Ok(()) }
     }
+}
 
-    /// Swaps the program in atomically if a link is there, which also spares the port a reset.
-    pub fn attach(
-        &self,
-        program: &mut Program,
-        interface: &Interface,
-        wanted: XdpMode,
-    ) -> Result<Attached> {
-        self.check(interface, wanted)?;
+impl Datapath {
+    /// Takes over a link that is there without a gap, or else makes one.
+    pub fn attach(&self, interface: &Interface, wanted: XdpMode) -> Result<Attached> {
+        self.pins.check(interface, wanted)?;
         let name = &interface.name;
-        let xdp = program.xdp_mut()?;
-        let program_id = xdp.info()?.id();
-        if let (Some(link), Some(running)) = (self.live_link(interface), interface.xdp) {
+        let variant = |mode| Variant {
+            has_ethernet: interface.framing == Framing::Ethernet,
+            is_generic: mode == XdpMode::Generic,
+        };
+        if let Some(running) = interface.xdp {
+            // Some drivers reset the port whenever the program is swapped.
+            if self.pinned_program_id(name, variant(running.mode)) == Some(running.program_id) {
+                return Ok(running);
+            }
+            let link = live(&self.pins.link(name), interface)?.context("its link has just gone")?;
+            let mut program = self.load_program(name, variant(running.mode))?;
+            let xdp = program.xdp_mut()?;
+            let program_id = xdp.info()?.id();
             let id = xdp.attach_to_link(link.try_into()?)?;
             // The pin keeps the link; this descriptor of it can go.
             drop(xdp.take_link(id)?);
             return Ok(Attached { program_id, ..running });
         }
-        self.detach(name)?;
-        let mut attach = |mode, flag| {
+        self.pins.detach(name)?;
+        let attach = |mode, flag| {
+            let mut program = self.load_program(name, variant(mode))?;
+            let xdp = program.xdp_mut()?;
+            let program_id = xdp.info()?.id();
             let id = xdp.attach_to_if_index(interface.index, flag)?;
-            FdLink::try_from(xdp.take_link(id)?)?.pin(self.link(name))?;
+            FdLink::try_from(xdp.take_link(id)?)?.pin(self.pins.link(name))?;
             anyhow::Ok(Attached { mode, program_id })
         };
         if wanted != XdpMode::Generic {

@@ -1,6 +1,7 @@
 //! The only code that knows aya: it loads and pins the program, and pushes policies to it.
 
 mod bans;
+mod bound;
 mod counters;
 mod link;
 mod mapped;
@@ -9,8 +10,9 @@ mod pins;
 mod ring;
 
 pub use bans::BanMap;
+pub use bound::BoundMap;
 pub use counters::CounterMap;
-pub use link::{Attached, describe_program, is_own_program};
+pub use link::{describe_program, is_own_program};
 pub use maps::{Maps, Usage};
 pub use pins::Pins;
 pub use ring::Ring;
@@ -23,7 +25,7 @@ use anyhow::{Context, Result};
 use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel,
     maps::{Array, ArrayOfMaps, Map, MapData},
-    programs::Xdp,
+    programs::{ProgramInfo, Xdp},
 };
 use aya_log::EbpfLogger;
 use limiter_common::{
@@ -34,7 +36,12 @@ use limiter_common::{
 };
 use mapped::Mapped;
 use maps::{BPF_F_INNER_MAP, BPF_F_MMAPABLE};
-use std::{num::NonZeroU64, path::Path, sync::Arc};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    num::NonZeroU64,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 const PROGRAM: &str = "limiter";
 const OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/filter"));
@@ -50,14 +57,28 @@ pub enum TimeSource {
     Supplied,
 }
 
+/// What the program is told of its interface when it is loaded.
+#[derive(Clone, Copy, Hash)]
+pub struct Variant {
+    pub has_ethernet: bool,
+    pub is_generic: bool,
+}
+
+impl Variant {
+    pub const NATIVE: Self = Self { has_ethernet: true, is_generic: false };
+}
+
 pub struct Datapath {
     pub bans: BanMap,
+    pub bound: BoundMap,
     pins: Pins,
     loader: Loader,
     maps: Arc<Maps>,
     policies: Mapped<Policy>,
     bulk: ArrayOfMaps<MapData, Array<MapData, Cell>>,
     empty_bulk: Array<MapData, Cell>,
+    /// The bulk table in force, once this daemon has built one.
+    bulk_cells: Option<Mapped<Cell>>,
     logger: EbpfLogger<&'static dyn log::Log>,
 }
 
@@ -78,16 +99,17 @@ impl Program {
 }
 
 struct Loader {
-    folder: std::path::PathBuf,
+    folder: PathBuf,
     sizes: Sizes,
     time: TimeSource,
 }
 
 impl Loader {
     /// Opens the pinned maps, and creates those that are missing.
-    fn load(&self, counters: Option<&Path>, has_ethernet: bool) -> Result<Ebpf> {
-        let (supplied, ethernet) =
-            (u8::from(self.time == TimeSource::Supplied), u8::from(has_ethernet));
+    fn load(&self, counters: Option<&Path>, variant: Variant) -> Result<Ebpf> {
+        let [supplied, ethernet, generic] =
+            [self.time == TimeSource::Supplied, variant.has_ethernet, variant.is_generic]
+                .map(u8::from);
         let mut loader = EbpfLoader::new();
         loader
             .btf(None)
@@ -97,6 +119,7 @@ impl Loader {
             .map_max_entries("KNOWN", self.sizes.known_sets)
             .map_max_entries("HINTS", self.sizes.hint_words())
             .override_global("SUPPLIED_CLOCK", &supplied, true)
+            .override_global("IS_GENERIC", &generic, true)
             .override_global("HAS_ETHERNET", &ethernet, true);
         for map in maps::shared(self.sizes) {
             loader.map_pin_path(map.name, self.folder.join(map.name));
@@ -121,11 +144,13 @@ impl Datapath {
     /// Takes over the pinned maps if they fit, or else makes new ones beside them.
     pub fn open(pins: Pins, sizes: Sizes, time: TimeSource) -> Result<Self> {
         let loader = Loader { folder: pins.choose_maps(sizes)?, sizes, time };
-        let mut ebpf = loader.load(None, true)?;
+        let mut ebpf = loader.load(None, Variant::NATIVE)?;
         let mut datapath = Self {
             maps: Arc::new(Maps::open(&loader.folder)?),
             policies: Mapped::from_pin(&loader.folder.join("POLICIES"))?,
             bans: BanMap::new(take_map(&mut ebpf, "BANS")?)?,
+            bound: BoundMap::new(take_map(&mut ebpf, "BOUND")?)?,
+            bulk_cells: None,
             bulk: take_map(&mut ebpf, "BULK")?.try_into()?,
             empty_bulk: Array::create(1, BPF_F_MMAPABLE | BPF_F_INNER_MAP)?,
             logger: EbpfLogger::init(&mut ebpf)?,
@@ -160,12 +185,36 @@ impl Datapath {
         &self.pins
     }
 
-    pub fn load_program(&self, interface: &InterfaceName, has_ethernet: bool) -> Result<Program> {
+    /// Its name tells the build and the variant, so a later daemon can see that it has the same.
+    fn program_pin(&self, interface: &InterfaceName, variant: Variant) -> PathBuf {
+        let mut hasher = DefaultHasher::new();
+        (OBJECT, variant).hash(&mut hasher);
+        pins::program(&self.loader.folder, interface, hasher.finish())
+    }
+
+    fn pinned_program_id(&self, interface: &InterfaceName, variant: Variant) -> Option<u32> {
+        let has_counters = pins::counters(&self.loader.folder, interface).exists();
+        let program = ProgramInfo::from_pin(self.program_pin(interface, variant)).ok()?;
+        has_counters.then(|| program.id())
+    }
+
+    pub fn counters(&self, interface: &InterfaceName) -> Result<Arc<CounterMap>> {
+        CounterMap::from_pin(&pins::counters(&self.loader.folder, interface)).map(Arc::new)
+    }
+
+    pub fn load_program(&self, interface: &InterfaceName, variant: Variant) -> Result<Program> {
         let counters = pins::counters(&self.loader.folder, interface);
-        let ebpf = self.loader.load(Some(&counters), has_ethernet)?;
-        let mut program = Program { ebpf, counters: Arc::new(CounterMap::from_pin(&counters)?) };
+        let ebpf = self.loader.load(Some(&counters), variant)?;
+        let mut program = Program { ebpf, counters: self.counters(interface)? };
         program.xdp_mut()?.load().context("the kernel refused the XDP program")?;
+        pins::unpin_programs(&self.loader.folder, Some(interface))?;
+        program.xdp_mut()?.pin(self.program_pin(interface, variant))?;
         Ok(program)
+    }
+
+    /// The cells of the bulk table in force.
+    pub fn bulk_cells(&self) -> &[Cell] {
+        self.bulk_cells.as_deref().unwrap_or_default()
     }
 
     fn generation(&self) -> usize {
@@ -179,13 +228,16 @@ impl Datapath {
 
     /// Puts the next generation in place, unseen by packets. Without `bulk` it keeps the old table.
     pub fn stage(&mut self, mut policy: Box<Policy>, bulk: Option<Table>) -> Result<Staged<'_>> {
+        let mut bulk_cells = None;
         if let Some(table) = bulk {
             policy.bulk = table.shape;
             policy.bulk_slot = 1 - self.policy().bulk_slot % 2;
             let len = table.cells.len().max(1) as u32;
             let map = Array::create(len, BPF_F_MMAPABLE | BPF_F_INNER_MAP)
                 .context("cannot get kernel memory for the lists")?;
-            Mapped::new(aya::maps::IterableMap::map(&map))?.write(0, &table.cells);
+            bulk_cells
+                .insert(Mapped::new(aya::maps::IterableMap::map(&map))?)
+                .write(0, &table.cells);
             self.bulk.set(policy.bulk_slot, &map, 0)?;
         }
         let is_new =
@@ -199,7 +251,7 @@ impl Datapath {
         }
         let spare = 1 - self.generation();
         self.policies.write(spare, std::slice::from_ref(&*policy));
-        Ok(Staged(self))
+        Ok(Staged { datapath: self, bulk_cells })
     }
 
     /// The kernel returns from writing a map of maps only after every running program has ended.
@@ -219,18 +271,36 @@ impl Datapath {
 
 /// A generation that is ready. Dropping it changes nothing for packets.
 #[must_use]
-pub struct Staged<'a>(&'a mut Datapath);
+pub struct Staged<'a> {
+    datapath: &'a mut Datapath,
+    bulk_cells: Option<Mapped<Cell>>,
+}
 
 impl Staged<'_> {
+    pub fn policy(&self) -> &Policy {
+        &self.datapath.policies[1 - self.datapath.generation()]
+    }
+
+    pub fn bulk_cells(&self) -> &[Cell] {
+        self.bulk_cells.as_deref().unwrap_or(self.datapath.bulk_cells())
+    }
+
     /// Switches every interface with one write, so no packet sees half a change.
-    pub fn commit(self) -> Result<()> {
-        let datapath = self.0;
+    pub fn commit(self) {
+        let datapath = self.datapath;
         let old_slot = datapath.policy().bulk_slot;
         datapath.maps.control().generation.set(1 - datapath.generation() as u64);
-        datapath.wait_for_packets()?;
-        if old_slot != datapath.policy().bulk_slot {
-            datapath.bulk.set(old_slot, &datapath.empty_bulk, 0)?;
+        datapath.bulk_cells = self.bulk_cells.or(datapath.bulk_cells.take());
+        // The change is in force, so a failure from here on must not be reported as its own.
+        let mut free_old_table = || {
+            datapath.wait_for_packets()?;
+            if old_slot != datapath.policy().bulk_slot {
+                datapath.bulk.set(old_slot, &datapath.empty_bulk, 0)?;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = free_old_table() {
+            tracing::warn!(cause = format!("{error:#}"), "cannot free the last policy's lists");
         }
-        Ok(())
     }
 }

@@ -4,11 +4,16 @@
 //! maps folder exists only while one layout or size replaces another.
 
 use super::{CounterMap, link, maps};
-use crate::{compile::Sizes, host::lock, policy::name::InterfaceName};
+use crate::{
+    compile::Sizes,
+    host::{interface::Interface, lock},
+    policy::name::InterfaceName,
+};
 use anyhow::{Context, Result, ensure};
 use limiter_common::LAYOUT_VERSION;
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     path::{Path, PathBuf},
 };
@@ -44,6 +49,30 @@ impl Pins {
         self.folder.join(file_name("link-", interface))
     }
 
+    /// The pin folders, on any BPF file system, through which `interfaces` are filtered.
+    pub fn folders_of(interfaces: &[Interface]) -> Result<BTreeSet<PathBuf>> {
+        let mounts = String::from_utf8_lossy(&fs::read("/proc/self/mounts")?).into_owned();
+        let root = |mount: &str| match mount.split(' ').collect::<Vec<_>>()[..] {
+            [_, path, "bpf", ..] => Some(PathBuf::from(path.replace("\\040", " "))),
+            _ => None,
+        };
+        let mut unvisited: Vec<_> = mounts.lines().filter_map(root).collect();
+        let mut found = BTreeSet::new();
+        while let Some(folder) = unvisited.pop() {
+            let filters = |interface: &Interface| {
+                link::live(&folder.join(file_name("link-", &interface.name)), interface)
+                    .is_ok_and(|link| link.is_some())
+            };
+            if interfaces.iter().any(filters) && !children(&folder, "maps-")?.is_empty() {
+                found.insert(folder.clone());
+            }
+            let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            unvisited.extend(folders.map(|entry| entry.path()));
+        }
+        Ok(found)
+    }
+
     pub fn has_links(&self) -> bool {
         children(&self.folder, "link-").is_ok_and(|links| !links.is_empty())
     }
@@ -61,12 +90,18 @@ impl Pins {
         }
         fs::create_dir_all(&folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
+        if !maps::shared(sizes).iter().all(|map| folder.join(map.name).exists()) {
+            // A running program would go on with the map that is about to be made anew.
+            unpin_programs(&folder, None)?;
+        }
         Ok(folder)
     }
 
     pub(super) fn prune(&self, maps: &Path, interfaces: &[InterfaceName]) -> Result<()> {
-        for path in all_counters(maps)? {
-            if !interfaces.iter().any(|interface| counters(maps, interface) == path) {
+        for path in [all_counters(maps)?, children(maps, "PROGRAM-")?].concat() {
+            if !interfaces.iter().any(|interface| {
+                counters(maps, interface) == path || is_program_of(&path, interface)
+            }) {
                 fs::remove_file(path)?;
             }
         }
@@ -104,6 +139,22 @@ fn fits(folder: &Path, sizes: Sizes) -> Result<bool> {
 
 pub(super) fn counters(maps: &Path, interface: &InterfaceName) -> PathBuf {
     maps.join(file_name("COUNTERS-", interface))
+}
+
+pub(super) fn program(maps: &Path, interface: &InterfaceName, build: u64) -> PathBuf {
+    maps.join(file_name(&format!("PROGRAM-{build:016x}-"), interface))
+}
+
+fn is_program_of(path: &Path, interface: &InterfaceName) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("PROGRAM-") && name.splitn(3, '-').last() == Some(&file_name("", interface))
+}
+
+/// Those of one interface, or all. A program that is attached goes on running.
+pub(super) fn unpin_programs(maps: &Path, interface: Option<&InterfaceName>) -> Result<()> {
+    let mut programs = children(maps, "PROGRAM-")?;
+    programs.retain(|path| interface.is_none_or(|interface| is_program_of(path, interface)));
+    Ok(programs.into_iter().try_for_each(fs::remove_file)?)
 }
 
 pub(super) fn all_counters(maps: &Path) -> Result<Vec<PathBuf>> {

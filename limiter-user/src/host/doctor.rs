@@ -3,7 +3,7 @@
 use super::{
     driver::{Nic, Obstacle},
     interface::{self, Interface},
-    system,
+    readiness, system,
 };
 use crate::{
     datapath::{Pins, describe_program, is_own_program},
@@ -78,12 +78,22 @@ pub fn examine(config: &Config, names: &[InterfaceName]) -> Result<Vec<Finding>>
         let is_native = interface.xdp.is_some_and(|running| running.mode == XdpMode::Native);
         let is_native_or_nothing = config.xdp_mode == XdpMode::Native && !is_native;
         let is_fit = obstacles.is_empty();
-        findings.extend(obstacles.into_iter().map(|Obstacle { problem, fix }| Finding {
+        let finding = |Obstacle { problem, fix }, level| Finding {
             check: name.to_string(),
-            level: if is_native_or_nothing { Level::Error } else { Level::Warning },
+            level,
             message: problem,
             fix: Some(fix),
-        }));
+        };
+        let level = if is_native_or_nothing { Level::Error } else { Level::Warning };
+        findings.extend(obstacles.into_iter().map(|obstacle| finding(obstacle, level)));
+        let is_generic = config.xdp_mode == XdpMode::Generic || !is_fit;
+        let expected_mode = if is_generic { XdpMode::Generic } else { XdpMode::Native };
+        let mode = interface.xdp.map_or(expected_mode, |running| running.mode);
+        findings.extend(
+            readiness::caveats(interface, mode)
+                .into_iter()
+                .map(|caveat| finding(caveat, Level::Warning)),
+        );
         findings.extend(is_fit.then(|| {
             Finding::of(
                 name,

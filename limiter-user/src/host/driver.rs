@@ -90,6 +90,13 @@ impl Nic {
         }
     }
 
+    /// The largest MTU that the driver allows beside a native program, if it has such a limit.
+    pub fn largest_mtu(&self, kernel: KernelVersion) -> Option<u32> {
+        let (_, most, spans_pages_from) =
+            MTU_LIMITS.iter().find(|(known, ..)| *known == self.driver)?;
+        spans_pages_from.is_none_or(|first| kernel < first).then_some(*most)
+    }
+
     pub fn obstacles(&self, kernel: KernelVersion) -> Vec<Obstacle> {
         let Self { name, driver, mtu, queues, .. } = self;
         let mut found = Vec::new();
@@ -109,10 +116,9 @@ impl Nic {
             format!("{name} has no Ethernet header, so only generic XDP works"),
             "--xdp-mode generic".to_owned(),
         );
-        if let Some(&(_, most, spans_pages_from)) = limit {
-            let fits = *mtu <= most || spans_pages_from.is_some_and(|first| kernel >= first);
+        if let Some(most) = self.largest_mtu(kernel) {
             unless(
-                fits,
+                *mtu <= most,
                 format!("{driver} allows an MTU of at most {most}, and {name} has {mtu}"),
                 format!("ip link set {name} mtu {most}"),
             );

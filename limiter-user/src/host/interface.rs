@@ -1,25 +1,37 @@
 //! Network interfaces.
 
-use super::netlink;
-use crate::{
-    datapath::Attached,
-    policy::{config::XdpMode, name::InterfaceName},
-};
-use anyhow::{Context, Result, ensure};
-use netlink_packet_route::{
-    RouteNetlinkMessage,
-    link::{LinkAttribute, LinkLayerType, LinkMessage, LinkXdp},
-};
+use super::netlink::{self, Attributes, Request};
+use crate::policy::{config::XdpMode, name::InterfaceName};
+use anyhow::{Context, Result, bail, ensure};
+use std::{collections::BTreeMap, time::Duration};
+
+/// The fixed part of a link message, `struct ifinfomsg`.
+const LINK_HEADER: [u8; 16] = [0; 16];
+const IFLA_XDP_DRV_PROG_ID: u16 = 5;
+const IFLA_XDP_SKB_PROG_ID: u16 = 6;
+const ARPHRD_RAWIP: u16 = 519;
+/// On a container host links change all the time, so changes are taken in batches.
+const BATCH: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Interface {
     pub name: InterfaceName,
     pub index: u32,
     pub mtu: u32,
+    pub is_up: bool,
     pub framing: Framing,
+    /// What `ip link add … type` calls it. Empty for a physical NIC.
+    pub kind: String,
     /// The index of the bond or bridge that it belongs to.
     pub controller: Option<u32>,
     pub xdp: Option<Attached>,
+}
+
+/// The XDP program that an interface runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attached {
+    pub mode: XdpMode,
+    pub program_id: u32,
 }
 
 /// What comes before the IP header.
@@ -41,54 +53,67 @@ impl Interface {
         Ok(())
     }
 
-    pub fn all() -> Result<Vec<Self>> {
-        let mut interfaces = Vec::new();
-        netlink::dump(RouteNetlinkMessage::GetLink(LinkMessage::default()), |message| {
-            if let RouteNetlinkMessage::NewLink(link) = message {
-                interfaces.extend(Self::from_message(link));
-            }
-            std::ops::ControlFlow::Continue(())
-        })
-        .context("cannot list the network interfaces")?;
-        Ok(interfaces)
-    }
-
-    fn from_message(link: LinkMessage) -> Option<Self> {
-        let (mut name, mut mtu, mut controller, mut xdp) = (None, 0, None, None);
-        for attribute in link.attributes {
-            match attribute {
-                LinkAttribute::IfName(text) => name = text.parse().ok(),
-                LinkAttribute::Controller(index) => controller = Some(index),
-                LinkAttribute::Mtu(bytes) => mtu = bytes,
-                LinkAttribute::Xdp(facts) => xdp = facts.iter().find_map(attached),
-                _ => {}
-            }
+    /// Gives `None` only if the kernel says that there is no such interface.
+    pub fn named(name: &InterfaceName) -> Result<Option<Self>> {
+        let wanted = netlink::attribute(libc::IFLA_IFNAME, format!("{name}\0").as_bytes());
+        match Request::route(libc::RTM_GETLINK, &[&LINK_HEADER[..], &wanted].concat()).get() {
+            // The kernel also answers for an interface that has it as an alternative name.
+            Ok(message) => Ok(Self::read(&message).filter(|found| found.name == *name)),
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot ask the kernel about {name}")),
         }
-        let framing = match link.header.link_layer_type {
-            LinkLayerType::Ether | LinkLayerType::Loopback => Framing::Ethernet,
-            LinkLayerType::None | LinkLayerType::Ppp | LinkLayerType::Rawip => Framing::BareIp,
-            _ => Framing::Other,
+    }
+
+    /// Those of `names` that exist.
+    pub fn among(names: &[InterfaceName]) -> Result<Vec<Self>> {
+        names.iter().filter_map(|name| Self::named(name).transpose()).collect()
+    }
+
+    pub fn all() -> Result<Vec<Self>> {
+        let mut by_index = BTreeMap::new();
+        Request::route(libc::RTM_GETLINK, &LINK_HEADER)
+            .dump(|message| by_index.extend(Self::read(message).map(|link| (link.index, link))))
+            .context("cannot list the network interfaces")?;
+        Ok(by_index.into_values().collect())
+    }
+
+    fn read(message: &[u8]) -> Option<Self> {
+        let [_, link_type] = bytemuck::cast::<[u8; 4], [u16; 2]>(*message.first_chunk()?);
+        let [_, index, flags, _] = bytemuck::cast::<[u8; 16], [u32; 4]>(*message.first_chunk()?);
+        let attributes = Attributes::after(LINK_HEADER.len(), message);
+        let attached = |mode, kind| {
+            Some(Attached { mode, program_id: attributes.nested(libc::IFLA_XDP).number(kind)? })
         };
-        Some(Self { name: name?, index: link.header.index, mtu, framing, controller, xdp })
+        let kind = attributes.nested(libc::IFLA_LINKINFO).text(libc::IFLA_INFO_KIND);
+        Some(Self {
+            name: attributes.text(libc::IFLA_IFNAME)?.parse().ok()?,
+            index,
+            mtu: attributes.number(libc::IFLA_MTU).unwrap_or(0),
+            is_up: flags & libc::IFF_UP as u32 != 0,
+            framing: match link_type {
+                libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Framing::Ethernet,
+                libc::ARPHRD_NONE | libc::ARPHRD_PPP | ARPHRD_RAWIP => Framing::BareIp,
+                _ => Framing::Other,
+            },
+            kind: kind.unwrap_or_default().to_owned(),
+            controller: attributes.number(libc::IFLA_MASTER),
+            xdp: attached(XdpMode::Native, IFLA_XDP_DRV_PROG_ID)
+                .or(attached(XdpMode::Generic, IFLA_XDP_SKB_PROG_ID)),
+        })
     }
 }
 
-fn attached(fact: &LinkXdp) -> Option<Attached> {
-    match *fact {
-        LinkXdp::DrvProgId(program_id) => Some(Attached { mode: XdpMode::Native, program_id }),
-        LinkXdp::SkbProgId(program_id) => Some(Attached { mode: XdpMode::Generic, program_id }),
-        _ => None,
-    }
-}
-
-/// Calls `changed` from a thread whenever an interface comes, goes or changes.
+/// Calls `changed` from a thread after interfaces have come, gone or changed.
 pub fn watch(changed: impl Fn() + Send + 'static) -> Result<()> {
     let socket = netlink::subscribe_to_links().context("cannot watch the network interfaces")?;
+    let discard = move |flags| socket.recv(&mut &mut [0; 1][..], flags);
     std::thread::spawn(move || {
         loop {
             // The one error to expect is an overflow, which means that something changed too.
-            socket.recv_from_full().ok();
+            discard(0).ok();
+            while discard(libc::MSG_DONTWAIT).is_ok() {}
             changed();
+            std::thread::sleep(BATCH);
         }
     });
     Ok(())
@@ -96,13 +121,13 @@ pub fn watch(changed: impl Fn() + Send + 'static) -> Result<()> {
 
 /// A name that matches nothing, with none that does, is more likely a slip than a late device.
 pub fn require_one(names: &[InterfaceName]) -> Result<()> {
-    let present = Interface::all()?;
+    if !Interface::among(names)?.is_empty() {
+        return Ok(());
+    }
     let list = |names: Vec<&str>| names.join(", ");
-    ensure!(
-        present.iter().any(|interface| names.contains(&interface.name)),
+    bail!(
         "there is no interface named {}\n  this host has: {}",
         list(names.iter().map(|name| &**name).collect()),
-        list(present.iter().map(|interface| &*interface.name).collect())
-    );
-    Ok(())
+        list(Interface::all()?.iter().map(|interface| &*interface.name).collect())
+    )
 }

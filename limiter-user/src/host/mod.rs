@@ -1,5 +1,6 @@
 //! Facts about the machine that the limiter runs on.
 
+pub mod dhcp;
 pub mod doctor;
 pub mod driver;
 mod ethtool;
@@ -7,5 +8,8 @@ pub mod interface;
 pub mod lock;
 mod netlink;
 pub mod networks;
+pub mod paced;
+pub mod readiness;
+pub mod sockets;
 pub mod ssh;
 pub mod system;

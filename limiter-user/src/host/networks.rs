@@ -1,66 +1,82 @@
 //! The networks that this host is on, and the routers that it sends through.
 
-use super::netlink;
+use super::netlink::{self, Attributes, Request};
 use crate::policy::network::Network;
 use anyhow::{Context, Result};
-use netlink_packet_route::{
-    AddressFamily, RouteNetlinkMessage,
-    address::{AddressAttribute, AddressMessage},
-    route::{RouteAddress, RouteAttribute, RouteMessage, RouteVia},
-};
-use std::{
-    collections::BTreeSet,
-    net::IpAddr,
-    ops::ControlFlow::{Break, Continue},
-};
+use std::{collections::BTreeSet, net::IpAddr};
 
-/// A full routing table takes seconds to read, and names the same few routers throughout.
-const MAX_ROUTES: usize = 2000;
+/// The fixed parts of the messages: `struct ifaddrmsg`, `rtmsg`, `rtnexthop` and `nhmsg`.
+const ADDRESS_HEADER_LEN: usize = 8;
+const ROUTE_HEADER_LEN: usize = 12;
+const HOP_HEADER_LEN: usize = 8;
+const NEXTHOP_HEADER_LEN: usize = 8;
+const RTA_VIA: u16 = 18;
+const RTM_GETNEXTHOP: u16 = 106;
+const NHA_GATEWAY: u16 = 6;
 
-pub fn own() -> Result<Vec<Network>> {
-    let mut networks = Vec::new();
-    netlink::dump(RouteNetlinkMessage::GetAddress(AddressMessage::default()), |message| {
-        if let RouteNetlinkMessage::NewAddress(message) = message {
-            networks.extend(message.attributes.iter().filter_map(|attribute| match attribute {
-                AddressAttribute::Address(address) | AddressAttribute::Local(address) => {
-                    Network::around(*address, message.header.prefix_len)
-                }
-                _ => None,
-            }));
-        }
-        Continue(())
-    })
-    .context("cannot list this host's addresses")?;
-    Ok(networks)
+/// An address of this host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OwnAddress {
+    pub address: IpAddr,
+    /// The network that it makes the host part of. On a point-to-point link, the peer's.
+    pub network: Network,
+    pub interface: u32,
+    /// False for loopback and link-local addresses.
+    pub is_global: bool,
 }
 
+impl OwnAddress {
+    fn read(message: &[u8]) -> Option<Self> {
+        let [_, prefix_len, _, scope, index @ ..] = *message.first_chunk::<ADDRESS_HEADER_LEN>()?;
+        let attributes = Attributes::after(ADDRESS_HEADER_LEN, message);
+        let address = |kind| attributes.get(kind).and_then(netlink::address);
+        Some(Self {
+            address: address(libc::IFA_LOCAL).or(address(libc::IFA_ADDRESS))?,
+            network: Network::around(address(libc::IFA_ADDRESS)?, prefix_len)?,
+            interface: u32::from_ne_bytes(index),
+            is_global: scope == libc::RT_SCOPE_UNIVERSE,
+        })
+    }
+}
+
+pub fn own_addresses() -> Result<BTreeSet<OwnAddress>> {
+    let mut addresses = BTreeSet::new();
+    Request::route(libc::RTM_GETADDR, &[0; ADDRESS_HEADER_LEN])
+        .dump(|message| addresses.extend(OwnAddress::read(message)))
+        .context("cannot list this host's addresses")?;
+    Ok(addresses)
+}
+
+/// Those of every route in every table.
 pub fn gateways() -> Result<BTreeSet<IpAddr>> {
     let mut gateways = BTreeSet::new();
-    for family in [AddressFamily::Inet, AddressFamily::Inet6] {
-        let (mut request, mut routes) = (RouteMessage::default(), 0);
-        request.header.address_family = family;
-        netlink::dump(RouteNetlinkMessage::GetRoute(request), |message| {
-            if let RouteNetlinkMessage::NewRoute(route) = message {
-                collect(&route.attributes, &mut gateways);
-            }
-            routes += 1;
-            if routes < MAX_ROUTES { Continue(()) } else { Break(()) }
-        })
-        .context("cannot list this host's routes")?;
+    for family in [libc::AF_INET, libc::AF_INET6] {
+        let mut header = [0; ROUTE_HEADER_LEN];
+        header[0] = family as u8;
+        Request::route(libc::RTM_GETROUTE, &header)
+            .dump(|route| collect(Attributes::after(ROUTE_HEADER_LEN, route), &mut gateways))
+            .context("cannot list this host's routes")?;
     }
+    // Routing daemons keep their gateways in objects of their own, which routes only point to.
+    Request::route(RTM_GETNEXTHOP, &[0; NEXTHOP_HEADER_LEN])
+        .dump(|nexthop| {
+            let gateway = Attributes::after(NEXTHOP_HEADER_LEN, nexthop).get(NHA_GATEWAY);
+            gateways.extend(gateway.and_then(netlink::address));
+        })
+        .context("cannot list this host's next hops")?;
     Ok(gateways)
 }
 
-fn collect(attributes: &[RouteAttribute], gateways: &mut BTreeSet<IpAddr>) {
-    for attribute in attributes {
-        match attribute {
-            RouteAttribute::Gateway(RouteAddress::Inet(v4)) => _ = gateways.insert((*v4).into()),
-            RouteAttribute::Gateway(RouteAddress::Inet6(v6))
-            | RouteAttribute::Via(RouteVia::Inet6(v6)) => _ = gateways.insert((*v6).into()),
-            RouteAttribute::MultiPath(hops) => {
-                hops.iter().for_each(|hop| collect(&hop.attributes, gateways))
-            }
-            _ => {}
-        }
+fn collect(route: Attributes, gateways: &mut BTreeSet<IpAddr>) {
+    // A gateway of the other family follows two bytes that name that family.
+    let gateway = route.get(libc::RTA_GATEWAY).or_else(|| route.get(RTA_VIA)?.get(2..));
+    gateways.extend(gateway.and_then(netlink::address));
+    let mut hops = route.get(libc::RTA_MULTIPATH).unwrap_or_default();
+    while let Some(&len) = hops.first_chunk()
+        && let Some((hop, rest)) =
+            hops.split_at_checked(usize::from(u16::from_ne_bytes(len)).max(HOP_HEADER_LEN))
+    {
+        collect(Attributes::after(HOP_HEADER_LEN, hop), gateways);
+        hops = rest;
     }
 }

@@ -4,6 +4,7 @@ use super::{
     entry::List,
     feed::{Feed, Tier},
     fleet::FleetConfig,
+    grouping::{Grouping, Lengths, Nat64Prefix},
     name::{InterfaceName, Name},
     network::Network,
     rule::{Mode, Rule},
@@ -37,6 +38,7 @@ pub struct Config {
     pub socket_group: Option<String>,
     pub source_prefix: Prefixes,
     pub subnet_prefix: Prefixes,
+    pub nat64_prefix: Option<Nat64Prefix>,
     pub fleet: Option<FleetConfig>,
     #[serde(rename = "rule")]
     pub rules: Vec<Rule>,
@@ -62,6 +64,7 @@ impl Default for Config {
             socket_group: None,
             source_prefix: Prefixes::of(Prefixes::SOURCE),
             subnet_prefix: Prefixes::of(Prefixes::SUBNET),
+            nat64_prefix: None,
             fleet: None,
             rules: Vec::new(),
             tiers: Vec::new(),
@@ -92,13 +95,21 @@ impl Config {
         self.subnet_prefix.or(Prefixes::SUBNET)
     }
 
+    pub fn grouping(&self) -> Grouping {
+        let [v4, v6] = [0, 1].map(|family| Lengths {
+            source: self.source_lengths()[family],
+            subnet: self.subnet_lengths()[family],
+        });
+        Grouping { v4, v6, nat64: self.nat64_prefix }
+    }
+
     /// The network that counts as one source.
     pub fn source_of(&self, address: IpAddr) -> Network {
-        network_of(address, self.source_lengths())
+        self.grouping().source_of(address)
     }
 
     pub fn subnet_of(&self, address: IpAddr) -> Network {
-        network_of(address, self.subnet_lengths())
+        self.grouping().subnet_of(address)
     }
 
     pub fn list(&self, list: List) -> &[Network] {
@@ -126,11 +137,6 @@ impl Config {
         ];
         keys.into_iter().filter_map(|(key, changed)| changed.then_some(key)).collect()
     }
-}
-
-fn network_of(address: IpAddr, [v4, v6]: [u8; 2]) -> Network {
-    let address = address.to_canonical();
-    Network::around(address, if address.is_ipv4() { v4 } else { v6 }).unwrap_or(address.into())
 }
 
 /// A prefix length for each family. Either may be left out.

@@ -1,6 +1,7 @@
 //! Feeds, and the tiers and rules that name them.
 
 use super::{entry::List, name::Name, network::Network, units::Period};
+use crate::text::without_secrets;
 use anyhow::{Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay, skip_serializing_none};
@@ -42,14 +43,15 @@ impl Feed {
     /// All that decides the content. A copy is kept under this, not under the feed's name.
     pub fn identity(&self) -> String {
         let path = self.path.as_ref().map(|path| path.to_string_lossy());
-        serde_json::json!([path, self.url, self.select]).to_string()
+        let url = self.url.as_ref().map(|url| url.0.as_str());
+        serde_json::json!([path, url, self.select]).to_string()
     }
 
     /// Without password and query, which may hold a key.
     pub fn location(&self) -> String {
         match (&self.url, &self.path) {
             (Some(HttpUrl(url)), _) => url.origin().ascii_serialization() + url.path(),
-            (_, path) => path.clone().unwrap_or_default().display().to_string(),
+            (_, path) => without_secrets(&path.clone().unwrap_or_default().to_string_lossy()),
         }
     }
 
@@ -59,7 +61,8 @@ impl Feed {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
+/// Shown and serialised without user, password and query.
+#[derive(Clone, PartialEq, SerializeDisplay, DeserializeFromStr)]
 pub struct HttpUrl(pub reqwest::Url);
 
 impl FromStr for HttpUrl {
@@ -77,7 +80,19 @@ impl FromStr for HttpUrl {
 
 impl fmt::Display for HttpUrl {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
+        let mut url = self.0.clone();
+        url.set_query(url.query().map(|_| "redacted"));
+        url.set_fragment(None);
+        if !url.username().is_empty() || url.password().is_some() {
+            url.set_username("redacted").and(url.set_password(None)).ok();
+        }
+        url.fmt(f)
+    }
+}
+
+impl fmt::Debug for HttpUrl {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
@@ -92,11 +107,28 @@ pub struct Tier {
 
 /// Reads `"@feed"` as `["@feed"]`.
 fn one_or_many<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<Member>, D::Error> {
-    let values = match toml::Value::deserialize(input)? {
-        toml::Value::Array(values) => values,
-        value => vec![value],
-    };
-    toml::Value::Array(values).try_into().map_err(|error| serde::de::Error::custom(error.message()))
+    struct Members;
+
+    impl<'de> serde::de::Visitor<'de> for Members {
+        type Value = Vec<Member>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("a list of networks, or \"@feed\"")
+        }
+
+        fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Self::Value, E> {
+            Ok(vec![text.parse().map_err(E::custom)?])
+        }
+
+        fn visit_seq<A: serde::de::SeqAccess<'de>>(
+            self,
+            items: A,
+        ) -> Result<Self::Value, A::Error> {
+            Vec::deserialize(serde::de::value::SeqAccessDeserializer::new(items))
+        }
+    }
+
+    input.deserialize_any(Members)
 }
 
 /// A network, or all those of a feed.

@@ -2,16 +2,20 @@
 
 use super::{
     budget::Budget,
-    config::{Config, DEFAULT_PATH},
+    config::Config,
     validate::{Step, validate},
 };
-use crate::text::nearest;
+use crate::text::{nearest, without_secrets};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use std::{fs::File, io::Read, path::Path};
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 
 const MAX_BYTES: u64 = 16 << 20;
+/// Enough for a file of that size that lists one network on each line.
+const MAX_WORDS: usize = 6_000_000;
+const MAX_TABLES: usize = 100_000;
 
 pub fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
@@ -30,12 +34,49 @@ pub fn load(path: &Path) -> Result<Config> {
     parse(&read(path)?, path)
 }
 
-/// For the socket and the pin folder. A broken file must not stand in the way out of a lockout.
-pub fn installed_or_default() -> Config {
-    load(Path::new(DEFAULT_PATH)).unwrap_or_default()
+/// The defaults, with the folders and the socket that can still be made out in a broken file.
+pub fn salvage(path: &Path) -> Config {
+    let text = read(path).unwrap_or_default();
+    let top_lines = text.lines().take_while(|line| !line.trim_start().starts_with("[["));
+    let mut config = Config::default();
+    for line in top_lines.filter(|line| line.contains('=') && line.len() < 4096) {
+        let Ok(table) = line.parse::<toml::Table>() else { continue };
+        for (key, place) in [
+            ("state-dir", &mut config.state_dir),
+            ("pin-dir", &mut config.pin_dir),
+            ("socket", &mut config.socket),
+        ] {
+            if let Some(value) = table.get(key).and_then(toml::Value::as_str) {
+                *place = value.into();
+            }
+        }
+    }
+    config
+}
+
+/// The TOML reader takes about 100 bytes of memory for each word and a kilobyte for each table.
+fn check_bulk(text: &str, path: &Path) -> Result<()> {
+    let (mut words, mut tables) = (0, 0);
+    for token in toml_parser::Source::new(text).lex() {
+        words += 1;
+        tables += usize::from(matches!(
+            token.kind(),
+            TokenKind::Equals
+                | TokenKind::Dot
+                | TokenKind::LeftSquareBracket
+                | TokenKind::LeftCurlyBracket
+        ));
+    }
+    ensure!(
+        words <= MAX_WORDS && tables <= MAX_TABLES,
+        "{} has more than the 6 million words and signs, or 100,000 keys, that a configuration can have; put long lists in a feed",
+        path.display()
+    );
+    Ok(())
 }
 
 pub fn parse(text: &str, path: &Path) -> Result<Config> {
+    check_bulk(text, path)?;
     let at = |offset: usize, cause: String| {
         let before = text.get(..offset).unwrap_or_default();
         let number = before.matches('\n').count() + 1;
@@ -43,7 +84,7 @@ pub fn parse(text: &str, path: &Path) -> Result<Config> {
         let hint = if line.contains(['“', '”']) { "; use plain \" quotes" } else { "" };
         let may_hold_a_secret = line.contains("://") || line.contains("password");
         let excerpt = if may_hold_a_secret { String::new() } else { format!("\n  {line:.120}") };
-        anyhow!("{}:{number}: {cause}{hint}{excerpt}", path.display())
+        anyhow!("{}:{number}: {}{hint}{excerpt}", path.display(), without_secrets(&cause))
     };
     let mut config: Config = toml::from_str(text)
         .map_err(|error| at(error.span().map_or(0, |span| span.start), explain(error.message())))?;

@@ -59,7 +59,9 @@ impl fmt::Display for RedisUrl {
         let mut url = self.0.clone();
         url.set_password(None).ok();
         url.set_query(None);
-        url.query_pairs_mut().extend_pairs(self.0.query_pairs().filter(|(key, _)| key != "pass"));
+        url.query_pairs_mut().extend_pairs(
+            self.0.query_pairs().filter(|(key, _)| ["db", "protocol", "user"].contains(&&**key)),
+        );
         f.write_str(url.as_str().trim_end_matches('?'))
     }
 }

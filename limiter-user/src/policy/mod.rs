@@ -6,6 +6,7 @@ pub mod entry;
 pub mod feed;
 pub mod file;
 pub mod fleet;
+pub mod grouping;
 pub mod matcher;
 pub mod name;
 pub mod network;

@@ -33,6 +33,10 @@ impl Network {
         self.0.contains(&address.to_canonical())
     }
 
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0.contains(&other.0) || other.0.contains(&self.0)
+    }
+
     /// Also gives the address as written, which may have host bits.
     pub fn parse_loosely(text: &str) -> Option<(Self, IpAddr)> {
         let Some((address, prefix)) = text.split_once('/') else {

@@ -126,6 +126,14 @@ fn validate_feed(feed: &Feed) -> Result<(), Fault> {
         "select",
         format_args!("`select` can have at most {MAX_SELECT_FIELDS} fields"),
     )?;
+    require(
+        !feed
+            .path
+            .as_ref()
+            .is_some_and(|path| path.starts_with("http:") || path.starts_with("https:")),
+        "path",
+        "this `path` is a URL; write `url` instead",
+    )?;
     require(feed.refresh().as_secs() >= 1, "refresh", "`refresh` must be at least 1s")
 }
 

@@ -28,24 +28,50 @@ use limiter_common::{
     total::Total,
     word::Word,
 };
-use std::{cell::RefCell, collections::HashMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, cell::RefCell, collections::HashMap, sync::Arc, time::Duration};
 
 /// The uptime at which a capture begins.
 const START: Duration = Duration::from_secs(36_000);
 
-struct Memory {
+struct Memory<'a> {
     nanoseconds: u64,
     buckets: Vec<Set>,
     known: Vec<KnownSet>,
     hints: Vec<Word>,
     totals: Vec<Total>,
-    bulk: Vec<Cell>,
+    bulk: Cow<'a, [Cell]>,
     bans: RefCell<HashMap<BanKey, Time>>,
+}
+
+impl<'a> Memory<'a> {
+    fn new(sizes: Sizes, bulk: Cow<'a, [Cell]>) -> Self {
+        Self {
+            nanoseconds: 0,
+            buckets: zeroed_vec(sizes.bucket_sets as usize),
+            known: zeroed_vec(sizes.known_sets as usize),
+            hints: zeroed_vec(sizes.hint_words() as usize),
+            totals: zeroed_vec(SEATS),
+            bulk,
+            bans: RefCell::default(),
+        }
+    }
+}
+
+/// What `policy` does at `time` to a frame from a stranger, while every budget is unspent.
+pub fn decide_afresh(frame: &impl Frame, policy: &Policy, bulk: &[Cell], time: Time) -> Outcome {
+    let mut memory = Memory::new(Sizes { bucket_sets: 1, known_sets: 1 }, bulk.into());
+    memory.nanoseconds = time.div_ceil(NANOSECOND);
+    decide(frame, policy, &memory, &mut zeroed_box())
+}
+
+/// Tables that are smaller than the policy thinks have their first element stand in for the rest.
+fn element<T>(table: &[T], index: u32) -> Option<&T> {
+    table.get(index as usize).or(table.first())
 }
 
 pub struct Simulator {
     policy: Box<Policy>,
-    memory: Memory,
+    memory: Memory<'static>,
     cpu: Box<Cpu>,
 }
 
@@ -87,16 +113,7 @@ impl Simulator {
         )?;
         // With a fixed seed, the same capture always gives the same result.
         (policy.bulk, policy.seed) = (bulk.shape, [0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7344]);
-        let sizes = Sizes::for_sources(config.max_sources);
-        let memory = Memory {
-            nanoseconds: 0,
-            buckets: zeroed_vec(sizes.bucket_sets as usize),
-            known: zeroed_vec(sizes.known_sets as usize),
-            hints: zeroed_vec(sizes.hint_words() as usize),
-            totals: zeroed_vec(SEATS),
-            bulk: bulk.cells,
-            bans: RefCell::default(),
-        };
+        let memory = Memory::new(Sizes::for_sources(config.max_sources), bulk.cells.into());
         Ok((Self { policy, memory, cpu: zeroed_box() }, warnings.collect()))
     }
 
@@ -117,7 +134,7 @@ impl Simulator {
     }
 }
 
-impl Tables for Memory {
+impl Tables for Memory<'_> {
     fn nanoseconds(&self) -> u64 {
         self.nanoseconds
     }
@@ -127,15 +144,15 @@ impl Tables for Memory {
     }
 
     fn buckets(&self, index: u32) -> Option<&Set> {
-        self.buckets.get(index as usize)
+        element(&self.buckets, index)
     }
 
     fn known(&self, index: u32) -> Option<&KnownSet> {
-        self.known.get(index as usize)
+        element(&self.known, index)
     }
 
     fn hints(&self, index: u32) -> Option<&Word> {
-        self.hints.get(index as usize)
+        element(&self.hints, index)
     }
 
     fn total(&self, seat: u32) -> Option<&Total> {

@@ -4,7 +4,7 @@ mod memory;
 mod pcap;
 mod report;
 
-pub use memory::Simulator;
+pub use memory::{Simulator, decide_afresh};
 pub use report::{Report, RuleReport, SourceReport};
 
 use crate::{policy::config::Config, text::count};
@@ -16,17 +16,42 @@ use std::{io::Read, time::Duration};
 /// The program's clock lasts nine years.
 const LONGEST_CAPTURE: Duration = Duration::from_secs(5 * 366 * 86_400);
 
+/// Packets from several queues can be this much out of order. More is a step of the clock.
+const DISORDER: Duration = Duration::from_millis(100);
+
+/// Turns a capture's timestamps into a time that starts at zero and never goes back.
+#[derive(Default)]
+struct Timeline {
+    latest: Option<Duration>,
+    elapsed: Duration,
+    steps_back: usize,
+}
+
+impl Timeline {
+    fn advance_to(&mut self, timestamp: Duration) -> Duration {
+        let latest = self.latest.get_or_insert(timestamp);
+        if timestamp >= *latest {
+            self.elapsed = self.elapsed.saturating_add(timestamp - *latest);
+            *latest = timestamp;
+        } else if *latest - timestamp > DISORDER {
+            self.steps_back += 1;
+            *latest = timestamp;
+        }
+        self.elapsed
+    }
+}
+
 pub fn run(config: &Config, input: impl Read) -> Result<Report> {
     let (mut simulator, mut warnings) = Simulator::new(config)?;
-    let (mut ledger, mut first, mut elapsed) = (Ledger::default(), None, Duration::ZERO);
+    let mut ledger = Ledger::default();
+    let mut timeline = Timeline::default();
     let (mut outgoing, mut unreadable, mut oversized) = (0, 0, 0);
     let ending = pcap::read(input, |frame| {
         if frame.is_outgoing {
             outgoing += 1;
             return Ok(());
         }
-        // Packets from several queues can be a little out of order.
-        elapsed = elapsed.max(frame.time.saturating_sub(*first.get_or_insert(frame.time)));
+        let elapsed = timeline.advance_to(frame.time);
         ensure!(elapsed < LONGEST_CAPTURE, "its clock jumps by years");
         let (outcome, source) = simulator.decide(&frame, elapsed);
         oversized += usize::from(frame.wire_len > 9300);
@@ -40,6 +65,12 @@ pub fn run(config: &Config, input: impl Read) -> Result<Report> {
     warnings.extend(ending.map(|cause| {
         format!("the capture is cut off or damaged ({cause:#}); this is the result up to there")
     }));
+    if timeline.steps_back > 0 {
+        warnings.push(format!(
+            "the capture's clock steps back {}; the replay goes on from each step without a pause",
+            count(timeline.steps_back, "time")
+        ));
+    }
     for (packets, note) in [
         (outgoing, "that this host sent: left out"),
         (unreadable, "whose headers the snap length cut off: left out; capture at least 128 bytes"),
@@ -56,5 +87,5 @@ pub fn run(config: &Config, input: impl Read) -> Result<Report> {
                 .to_owned(),
         );
     }
-    Ok(ledger.report(config, simulator.policy(), elapsed, warnings))
+    Ok(ledger.report(config, simulator.policy(), timeline.elapsed, warnings))
 }

@@ -62,6 +62,11 @@ impl Frame for Recorded<'_> {
         packet.read(self, self.wire_len)
     }
 
+    /// A capture does not tell it, so nothing counts as merged.
+    fn mtu(&self) -> u32 {
+        u32::MAX
+    }
+
     fn has_socket(&self, _: &Packet) -> bool {
         false
     }

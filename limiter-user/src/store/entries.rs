@@ -9,10 +9,18 @@ use crate::{
     },
 };
 use anyhow::Result;
-use rusqlite::{OptionalExtension, Row};
+use rusqlite::Row;
 use std::{net::IpAddr, ops::Range};
 
 pub type EntryId = i64;
+
+/// Entries that were removed or replaced.
+#[derive(Default)]
+pub struct Withdrawn {
+    pub entries: Vec<(EntryId, Network)>,
+    /// Set if any entry may have changed.
+    pub all: bool,
+}
 
 const COLUMNS: &str = "id, list, network, origin, expires, note";
 
@@ -46,10 +54,10 @@ impl Store {
         let mut delete = self.db.prepare_cached(
             "DELETE FROM entries WHERE network = ? AND list = ? AND origin = ? RETURNING id",
         )?;
-        let removed = delete
-            .query_row((Text(network), Text(list), Text(origin)), |row| row.get(0))
-            .optional()?;
-        self.oldest_changed.set(self.oldest_changed.get().into_iter().chain(removed).min());
+        // Every row is stepped through, or a failure at the statement's end would go unseen.
+        let ids = delete.query_map((Text(network), Text(list), Text(origin)), |row| row.get(0))?;
+        let removed = ids.collect::<Result<Vec<EntryId>, _>>()?.pop();
+        self.withdrawn.borrow_mut().entries.extend(removed.map(|id| (id, network)));
         Ok(removed.is_some())
     }
 
@@ -65,12 +73,17 @@ impl Store {
     /// Moves the expiries of this host's own entries, from the id `first` on.
     pub fn shift_expiries(&self, first: EntryId, milliseconds: i64) -> Result<()> {
         self.db.execute("UPDATE entries SET expires = expires + ? WHERE id >= ? AND origin = ? AND expires IS NOT NULL", (milliseconds, first, Text(Origin::Command)))?;
-        self.oldest_changed.set(Some(0));
+        self.withdrawn.borrow_mut().all = true;
         Ok(())
     }
 
-    pub fn take_oldest_changed(&self) -> Option<EntryId> {
-        self.oldest_changed.take()
+    pub fn take_withdrawn(&self) -> Withdrawn {
+        self.withdrawn.take()
+    }
+
+    pub fn has_lasting_entry(&self, list: List, network: Network, origin: Origin) -> Result<bool> {
+        let mut select = self.db.prepare_cached("SELECT 1 FROM entries WHERE network = ? AND list = ? AND origin = ? AND expires IS NULL")?;
+        Ok(select.exists((Text(network), Text(list), Text(origin)))?)
     }
 
     /// The id that the next entry will have at least.
@@ -87,14 +100,14 @@ impl Store {
     pub fn each_entry(
         &self,
         ids: Range<EntryId>,
-        mut visit: impl FnMut(List, Entry),
+        mut visit: impl FnMut(EntryId, List, Entry),
     ) -> Result<()> {
         let mut select = self
             .db
             .prepare_cached(&format!("SELECT {COLUMNS} FROM entries WHERE id >= ? AND id < ?"))?;
         for row in select.query_map([ids.start, ids.end], read)? {
-            let (_, list, entry) = row?;
-            visit(list, entry);
+            let (id, list, entry) = row?;
+            visit(id, list, entry);
         }
         Ok(())
     }

@@ -7,18 +7,21 @@ mod fleet;
 use crate::{clock::Timestamp, host::lock};
 use anyhow::{Context, Result, anyhow, ensure};
 use rusqlite::{
-    Connection, ErrorCode, OptionalExtension, ToSql,
+    Connection, ErrorCode, OpenFlags, OptionalExtension, ToSql,
     types::{FromSql, FromSqlResult, ToSqlOutput, ValueRef},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
-    cell::Cell,
+    cell::RefCell,
+    collections::BTreeMap,
     fs::File,
     path::{Path, PathBuf},
 };
 
-pub use entries::EntryId;
+pub use entries::{EntryId, Withdrawn};
 
+/// The document that tells one commit from the next.
+const COMMIT_MARK: &str = "commit";
 const FILE_NAME: &str = "limiter.db";
 /// Marks the file as ours: "LIMT".
 const APPLICATION_ID: i32 = 0x4c49_4d54;
@@ -28,8 +31,12 @@ const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
 pub struct Store {
     db: Connection,
     path: PathBuf,
-    /// The oldest entry changed or removed since `take_oldest_changed` was last called.
-    oldest_changed: Cell<Option<EntryId>>,
+    /// What the open transaction has done to entries that were there before.
+    withdrawn: RefCell<Withdrawn>,
+    /// Documents that the disk has not taken yet, as JSON.
+    unwritten: RefCell<BTreeMap<&'static str, String>>,
+    /// The documents that the open transaction has written.
+    written: RefCell<Vec<&'static str>>,
     _lock: File,
 }
 
@@ -39,7 +46,14 @@ impl Store {
         let path = folder.join(FILE_NAME);
         let db =
             Connection::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
-        let store = Self { db, path, oldest_changed: Cell::new(None), _lock: lock };
+        let store = Self {
+            db,
+            path,
+            withdrawn: RefCell::default(),
+            unwritten: RefCell::default(),
+            written: RefCell::default(),
+            _lock: lock,
+        };
         store.prepare().map_err(|error| {
             let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
             match code {
@@ -94,7 +108,7 @@ impl Store {
                 .and_then(|_| File::open(&copy)?.sync_all())
                 .with_context(|| format!("cannot copy it to {}", copy.display()))?;
         }
-        let transaction = self.begin()?;
+        let transaction = self.db.unchecked_transaction()?;
         steps[version..].iter().try_for_each(|step| self.db.execute_batch(step))?;
         self.db.pragma_update(None, "application_id", APPLICATION_ID)?;
         self.db.pragma_update(None, "user_version", steps.len())?;
@@ -102,24 +116,95 @@ impl Store {
     }
 
     /// Dropping the transaction undoes all that was written since.
-    pub fn begin(&self) -> Result<rusqlite::Transaction<'_>> {
-        Ok(self.db.unchecked_transaction()?)
+    pub fn begin(&self) -> Result<Transaction<'_>> {
+        self.withdrawn.take();
+        self.written.take();
+        let inner = self.db.unchecked_transaction()?;
+        Ok(Transaction { store: self, inner, changes_before: self.db.total_changes() })
     }
 
     /// A small value that is kept whole, as JSON.
     pub fn document<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
-        let query = "SELECT json FROM documents WHERE name = ?";
-        let json: Option<String> = self.db.query_row(query, [name], |row| row.get(0)).optional()?;
-        json.map_or(Ok(T::default()), |json| {
-            serde_json::from_str(&json).map_err(|error| self.damaged(&error))
-        })
+        let unwritten = self
+            .unwritten
+            .borrow()
+            .get(name)
+            .cloned()
+            .filter(|_| self.db.is_autocommit() || !self.written.borrow().contains(&name));
+        unwritten
+            .map_or_else(|| read_document(&self.db, name), |json| Ok(Some(json)))?
+            .map_or(Ok(T::default()), |json| {
+                serde_json::from_str(&json).map_err(|error| self.damaged(&error))
+            })
     }
 
-    pub fn put_document(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        self.db.execute(
-            "REPLACE INTO documents VALUES (?, ?)",
-            (name, serde_json::to_string(value)?),
-        )?;
+    /// A document of the store in `folder`, if there is one. A daemon may be using that store.
+    pub fn peek<T: DeserializeOwned>(folder: &Path, name: &str) -> Option<T> {
+        let db =
+            Connection::open_with_flags(folder.join(FILE_NAME), OpenFlags::SQLITE_OPEN_READ_WRITE)
+                .ok()?;
+        serde_json::from_str(&read_document(&db, name).ok()??).ok()
+    }
+
+    /// Call it inside a transaction.
+    pub fn put_document(&self, name: &'static str, value: &impl Serialize) -> Result<()> {
+        self.put_json(name, &serde_json::to_string(value)?)
+    }
+
+    fn put_json(&self, name: &'static str, json: &str) -> Result<()> {
+        if read_document(&self.db, name)?.as_deref() != Some(json) {
+            self.db.execute("REPLACE INTO documents VALUES (?, ?)", (name, json))?;
+        }
+        self.written.borrow_mut().push(name);
+        Ok(())
+    }
+
+    /// For what is in force whether or not the disk takes it. On failure it waits for `flush`.
+    pub fn keep_document(&self, name: &'static str, value: &impl Serialize) -> Result<()> {
+        self.unwritten.borrow_mut().insert(name, serde_json::to_string(value)?);
+        self.flush()
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        if self.unwritten.borrow().is_empty() {
+            return Ok(());
+        }
+        let transaction = self.begin()?;
+        self.unwritten.borrow().iter().try_for_each(|(name, json)| self.put_json(name, json))?;
+        transaction.commit()
+    }
+}
+
+fn read_document(db: &Connection, name: &str) -> Result<Option<String>> {
+    let query = "SELECT json FROM documents WHERE name = ?";
+    Ok(db.query_row(query, [name], |row| row.get(0)).optional()?)
+}
+
+pub struct Transaction<'a> {
+    store: &'a Store,
+    inner: rusqlite::Transaction<'a>,
+    changes_before: u64,
+}
+
+impl Transaction<'_> {
+    /// SQLite also reports a failure that comes after the point of no return, so on failure this
+    /// looks at what the store holds.
+    pub fn commit(self) -> Result<()> {
+        let Self { store, inner, changes_before } = self;
+        let mark = fastrand::u32(1..);
+        if store.db.total_changes() != changes_before {
+            store.put_document(COMMIT_MARK, &mark)?;
+        }
+        if let Err(error) = inner.commit()
+            && store.document(COMMIT_MARK).ok() != Some(mark)
+        {
+            return Err(error.into());
+        }
+        store
+            .written
+            .take()
+            .into_iter()
+            .for_each(|name| _ = store.unwritten.borrow_mut().remove(name));
         Ok(())
     }
 }

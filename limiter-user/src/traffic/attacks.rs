@@ -22,8 +22,9 @@ type Readings = BTreeMap<Option<Name>, Traffic>;
 struct Attack {
     began: Instant,
     last_seen: Instant,
-    before: Traffic,
+    /// The rule's counters when they were last read.
     latest: Traffic,
+    totals: Traffic,
     peak_per_second: f64,
 }
 
@@ -31,6 +32,16 @@ struct Attack {
 pub struct Attacks(BTreeMap<Option<Name>, Attack>);
 
 impl Attacks {
+    /// Adds up step by step, since counters vanish with their rule or interface.
+    pub fn count(&mut self, readings: &Readings) {
+        for (rule, Attack { latest, totals, .. }) in &mut self.0 {
+            let now = readings.get(rule).copied().unwrap_or_default();
+            totals.passed += now.passed.saturating_sub(latest.passed);
+            totals.dropped += now.dropped.saturating_sub(latest.dropped);
+            totals.would_drop += now.would_drop.saturating_sub(latest.would_drop);
+            *latest = now;
+        }
+    }
     pub fn follow(
         &mut self,
         before: &Readings,
@@ -41,8 +52,7 @@ impl Attacks {
         for (rule, &traffic) in after {
             let per_second = traffic.dropped_per_second + traffic.would_drop_per_second;
             if let Some(attack) = self.0.get_mut(rule) {
-                (attack.latest, attack.peak_per_second) =
-                    (traffic, per_second.max(attack.peak_per_second));
+                attack.peak_per_second = per_second.max(attack.peak_per_second);
                 if per_second >= GOES_ON {
                     attack.last_seen = now;
                 }
@@ -68,22 +78,23 @@ impl Attacks {
                     Attack {
                         began: now,
                         last_seen: now,
-                        before,
-                        latest: traffic,
+                        latest: before,
+                        totals: Traffic::default(),
                         peak_per_second: per_second,
                     },
                 );
             }
         }
-        for (rule, Attack { began, last_seen, before, latest, peak_per_second }) in
+        self.count(after);
+        for (rule, Attack { began, last_seen, totals, peak_per_second, .. }) in
             self.0.extract_if(.., |_, attack| now - attack.last_seen >= QUIET)
         {
             info!(
                 rule = rule.as_deref().unwrap_or(""),
                 seconds = (last_seen - began).as_secs() + 1,
-                dropped = latest.dropped.saturating_sub(before.dropped),
-                would_drop = latest.would_drop.saturating_sub(before.would_drop),
-                passed = latest.passed.saturating_sub(before.passed),
+                dropped = totals.dropped,
+                would_drop = totals.would_drop,
+                passed = totals.passed,
                 peak_per_second,
                 "attack ended"
             );

@@ -164,3 +164,16 @@ fn the_builtin_policy_limits_fragments_of_every_protocol_as_fragments() {
     }
     assert_eq!(kernel.counts()[&("fragments".into(), "pass", "within_limit")].packets, 5);
 }
+
+#[test]
+fn a_length_of_zero_is_read_as_big_tcp_only_in_a_frame_too_long_for_the_field() {
+    let kernel = Kernel::new(&one_rule("protocol = 'tcp'"));
+    for (source, length_at) in [("198.51.100.7", 16), ("2001:db8::5", 18)] {
+        for (len, reason) in [(66_000, "within_limit"), (9000, "malformed"), (100, "malformed")] {
+            let mut bytes = Frame::from(source).tcp(ACK).bytes();
+            bytes[length_at..][..2].fill(0);
+            bytes.resize(len, 0);
+            assert_eq!(kernel.reason_of_bytes(&bytes), reason, "{source} {len}");
+        }
+    }
+}

@@ -1,6 +1,8 @@
 //! `cargo xtask soak`: 200 kills, then ten minutes of flood, scrapes and changes.
 
-use limiter_tests::{chaos, daemon::Host, frame::scattered, seconds, traffic::Sender};
+use limiter_tests::{
+    chaos, daemon::Host, frame::scattered, prometheus::Prometheus, seconds, traffic::Sender,
+};
 use std::{fs, thread};
 
 const MINUTES: u64 = 10;
@@ -18,6 +20,8 @@ fn main() {
          total.rate = '5k/s'\nban = { drops = 100, within = '5s', for = '5s' }",
     );
     host.start("");
+    let prometheus =
+        Prometheus::with_settings(&host, &[&limiter_tests::source("packaging/alerts.yml")], "");
     let sender = Sender::new(&host.wire);
     // One packet in ten is from a heavy source, which changes every few seconds.
     let source = |n: u64| scattered(if n.is_multiple_of(10) { n / 500_000 } else { n });
@@ -53,6 +57,13 @@ fn main() {
         readings.last().inspect(|(memory, descriptors)| {
             println!("| {minute} | {memory:.1} | {descriptors} |")
         });
+    }
+    for alert in ["LimiterDropSpike", "LimiterTotalSpent"] {
+        let firing =
+            format!("count_over_time(ALERTS{{alertname='{alert}',alertstate='firing'}}[1h])");
+        let minutes = prometheus.query(&firing);
+        assert!(!minutes.is_empty(), "{alert} never fired");
+        println!("With Prometheus's default settings, {alert} fired for {} minutes", minutes[0]);
     }
     let (early, late) = (readings[2], readings[readings.len() - 1]);
     assert!(late.0 <= early.0 * 1.1 && late.1 <= early.1 + 2, "the daemon grows");

@@ -6,10 +6,19 @@ use crate::{
 };
 use limiter_tests::{baselines::Baselines, daemon::Host, frame::Frame, kernel::one_rule};
 use limiter_user::{
+    clock::Timestamp,
     compile::lists::EntryLayers,
-    policy::{entry::List, network::Network, overrides::Overrides},
+    policy::{
+        entry::{Entry, List, Origin},
+        network::Network,
+        overrides::Overrides,
+    },
+    store::Store,
 };
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    time::Duration,
+};
 
 fn addresses(count: usize, seed: u64) -> impl Iterator<Item = Ipv4Addr> {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -19,9 +28,7 @@ fn addresses(count: usize, seed: u64) -> impl Iterator<Item = Ipv4Addr> {
 /// Seconds until a new version is in force, peak MiB, and milliseconds for one `deny add`.
 fn load(count: usize) -> [Series; 3] {
     let (mut host, mut series) = (Host::default(), <[Series; 3]>::default());
-    // On a real disk, since storing is part of the cost.
-    let disk = tempfile::tempdir_in(limiter_tests::built("limiter").with_file_name("")).unwrap();
-    std::os::unix::fs::symlink(disk.path(), host.files.path("state")).unwrap();
+    let _disk = state_on_disk(&host);
     host.files.write("list", "198.51.100.7");
     host.configure("[[feed]]\nname = 'big'\naction = 'deny'\npath = 'list'\nrefresh = '1d'");
     host.start("");
@@ -39,7 +46,44 @@ fn load(count: usize) -> [Series; 3] {
     series
 }
 
+/// Milliseconds to add again, and to remove, one of 100,000 entries that each have their own expiry.
+fn edit_timed_entries() -> [Series; 2] {
+    const COUNT: usize = 100_000;
+    let mut host = Host::default();
+    let disk = state_on_disk(&host);
+    let store = Store::open(disk.path()).unwrap();
+    let transaction = store.begin().unwrap();
+    for (n, address) in (3600..).zip(addresses(COUNT, 0)) {
+        let expires = Some(Timestamp::now().plus(Duration::from_secs(n)));
+        let entry = Entry {
+            network: IpAddr::V4(address).into(),
+            origin: Origin::Command,
+            expires,
+            note: None,
+        };
+        store.add_entry(List::Deny, &entry).unwrap();
+    }
+    transaction.commit().unwrap();
+    drop(store);
+    host.start("");
+    let mut targets = addresses(COUNT, 0).step_by(COUNT / 100);
+    ["add --for 2h", "remove"].map(|words| {
+        let command = |address| 1000.0 * timed(|| host.cli(&format!("deny {words} {address}")));
+        Series(targets.by_ref().take(50).map(command).collect())
+    })
+}
+
+/// Storing is part of the cost.
+fn state_on_disk(host: &Host) -> tempfile::TempDir {
+    let disk = tempfile::tempdir_in(limiter_tests::built("limiter").with_file_name("")).unwrap();
+    std::os::unix::fs::symlink(disk.path(), host.files.path("state")).unwrap();
+    disk
+}
+
 pub fn run() {
+    let [add, remove] = edit_timed_entries();
+    heading("One of 100,000 timed entries", &["Adding it again, ms", "Removing it, ms"]);
+    println!("| {add} | {remove} |");
     heading(
         "Replacing a feed",
         &["Entries", "In force after, s", "Peak daemon memory, MiB", "Then one deny add, ms"],
