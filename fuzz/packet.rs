@@ -1,30 +1,18 @@
 #![no_main]
 
-use limiter_common::{
-    frame::{Header, Headers},
+use limiter_common::wire::{
+    header::Bytes,
     packet::{Packet, kind},
-    reply::Reply,
+    reply::{self, Reply},
 };
-use std::ops::Deref;
-
-struct Bytes<'a>(bool, &'a [u8]);
-
-impl Headers for Bytes<'_> {
-    fn has_ethernet(&self) -> bool {
-        self.0
-    }
-
-    fn header<H: Header>(&self, offset: u32) -> Option<impl Deref<Target = H>> {
-        H::at_start_of(self.1.get(offset as usize..)?)
-    }
-}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    for frame in [Bytes(true, bytes), Bytes(false, bytes)] {
+    for has_ethernet in [true, false] {
         let mut packet = Packet::default();
-        if packet.read(&frame, bytes.len() as u32).is_ok() {
-            assert!(packet.kind <= kind::HIDDEN && packet.ip_len <= packet.frame_len);
-            Reply { packet: [0; _], link: [0; _], link_len: 0, packet_len: 0 }.build(&frame);
-        }
+        packet.read(&Bytes { bytes, has_ethernet }, bytes.len() as u32);
+        assert!(packet.kind <= kind::BROKEN && packet.ip_len <= packet.frame_len);
     }
+    let mut reply: Reply = bytemuck::Zeroable::zeroed();
+    reply.packet.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+    assert!(!reply::make_rejection(&mut reply) || reply.packet_len as usize <= reply.packet.len());
 });

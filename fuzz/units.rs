@@ -6,7 +6,7 @@ use limiter_user::{
         network::Network,
         units::{Bandwidth, Period, Rate, Size},
     },
-    simulate::Simulator,
+    simulate::compile_offline,
 };
 use std::{
     fmt::{Debug, Display},
@@ -37,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
              total = {{ {budget} }}\nper-source = {{ {budget}, scope = 'fleet' }}"
         );
         if let Ok(config) = file::parse(&config, "fuzz.toml".as_ref()) {
-            Simulator::new(&config).unwrap();
+            compile_offline(&config).unwrap();
         }
     }
 });

@@ -25,7 +25,7 @@ impl Address {
 
     #[inline(always)]
     pub fn is_v4(self) -> bool {
-        self.high == 0 && self.low >> 32 == 0xffff
+        self.high | (self.low >> 32 ^ 0xffff) == 0
     }
 
     #[inline(always)]

@@ -1,190 +1,160 @@
-//! The one function that decides a packet: the order of the steps, and what each one settles.
+//! Decides a packet. This file gives the order of the stages, which are in
+//! [`stages`](crate::stages).
 
 use crate::{
-    address::Address,
-    cpu::Cpu,
-    frame::Frame,
-    known::Shortage,
-    outcome::{Outcome, Reason},
-    packet::{SMALLEST_MTU, TCP, UDP, kind},
-    policy::{NO_RULE, Policy, Rule},
-    ranges::Listing,
-    refusal::Refusal,
-    step::Step,
-    table::Hash,
+    cpu::Local,
+    outcome::{Outcome, Reason, RuleId},
+    policy::{Policy, ranges::Listing},
+    stages::Case,
+    state::account::Taken,
     tables::Tables,
+    wire::packet::{Frame, Packet, kind},
 };
-use core::hint::{black_box, cold_path};
+use core::hint::cold_path;
 
-/// Reads `frame` into `cpu.job`, spends what it costs, and says what becomes of it.
+/// What a [`Case`] is compiled for.
+const ANY_RULE: bool = false;
+const PLAIN_RULE: bool = true;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u64)]
+pub enum Action {
+    Pass,
+    Drop,
+    /// Drop it, and send back [`Local::reply`].
+    Reply,
+}
+
+/// Spends what `packet` costs, and gives what to do with it and what to count it as.
 #[inline(always)]
-pub fn decide(frame: &impl Frame, policy: &Policy, tables: &impl Tables, cpu: &mut Cpu) -> Outcome {
-    cpu.catch_up(tables);
-    if let Err(reason) = frame.parse(&mut cpu.job.packet) {
+pub fn decide(
+    packet: &Packet,
+    frame: &impl Frame,
+    policy: &Policy,
+    tables: &impl Tables,
+    cpu: &mut Local,
+) -> (Action, Outcome) {
+    let now = cpu.now.time;
+    let settle = |reason| conclude(RuleId::NONE, reason, policy.mode.observes(now));
+
+    let mut listing = Listing::default();
+    if !packet.can_match_a_rule() || tables.may_list(policy, packet.source) {
         cold_path();
-        cpu.job.packet.source = Address::default();
-        return Decision { policy, tables, cpu }.outcome(NO_RULE, reason, false);
+        match packet.kind {
+            kind::NOT_IP => return settle(Reason::NotIp),
+            kind::BROKEN => return settle(Reason::Malformed),
+            _ => listing = tables.listing(policy, &packet.source),
+        }
+        if now < listing.allowed_until {
+            return settle(Reason::Allowlist);
+        }
+        if packet.kind == kind::NEIGHBOR_DISCOVERY {
+            return settle(Reason::NeighborDiscovery);
+        }
+        if now < listing.denied_until {
+            return settle(Reason::Denylist);
+        }
+        if packet.kind == kind::HIDDEN {
+            return settle(Reason::Malformed);
+        }
     }
-    // The packet is read back from memory, so the verifier sees one state for all its shapes.
-    black_box(());
-    if cpu.job.packet.ip_len > SMALLEST_MTU {
-        cpu.job.packet.count_segments(frame.mtu());
-        cpu.refusal.forget();
-        black_box(());
+
+    let Some(matched) = policy.matchers.first_match(packet, listing.rules) else {
+        return settle(Reason::NoRule);
+    };
+    let rule = policy.rule(matched, now);
+
+    if rule.needs_precise_clock.is_set() {
+        cpu.now = tables.precise_time().into();
     }
-    if let Some(outcome) = cpu.refusal.repeated_by(&cpu.job.packet, policy) {
-        return outcome;
-    }
-    // Only to put the repeats, which are cheap enough for a jump to matter, in a straight line.
-    cold_path();
-    cpu.refusal.forget();
-    let mut decision = Decision { policy, tables, cpu };
-    match decision.screen() {
-        Ok(rule) => decision.apply(rule, frame),
-        Err(reason) => decision.outcome(NO_RULE, reason, false),
-    }
+    judge(&Case::<_, ANY_RULE>::new(packet, &listing, rule, policy, tables), frame, cpu)
 }
 
-struct Decision<'a, T> {
-    policy: &'a Policy,
-    tables: &'a T,
-    cpu: &'a mut Cpu,
+/// Gives the same as [`decide`] for a source on no list that meets a plain rule, in fewer steps.
+/// For any other packet it gives `None`, and has spent nothing.
+#[inline(always)]
+pub fn decide_if_plain(
+    packet: &Packet,
+    frame: &impl Frame,
+    policy: &Policy,
+    tables: &impl Tables,
+    cpu: &mut Local,
+) -> Option<(Action, Outcome)> {
+    if packet.segments != 1 || !packet.can_match_a_rule() || tables.may_list(policy, packet.source)
+    {
+        return None;
+    }
+    let rule = policy.plain_rule(packet, cpu.now.time)?;
+    Some(judge(
+        &Case::<_, PLAIN_RULE>::new(packet, &Listing::default(), rule, policy, tables),
+        frame,
+        cpu,
+    ))
 }
 
-impl<'a, T: Tables> Decision<'a, T> {
-    #[inline(always)]
-    fn run(&mut self, step: Step) -> bool {
-        self.tables.run(step, self.policy, self.cpu)
-    }
-
-    #[inline(always)]
-    fn outcome(&self, seat: u32, reason: Reason, rule_observes: bool) -> Outcome {
-        let observed =
-            reason.refuses() && (rule_observes || self.policy.mode.observes(self.cpu.now));
-        Outcome { seat, reason, observed }
-    }
-
-    /// Gives the rule that applies, or the reason that settles the packet before any rule.
-    #[inline(always)]
-    fn screen(&mut self) -> Result<&'a Rule, Reason> {
-        let policy = self.policy;
-        let may_be_listed =
-            policy.bulk.spans != 0 || policy.lists.may_list(self.cpu.job.packet.source);
-        let (mut allowed_until, mut denied_until, mut named_by) = (0, 0, 0);
-        self.cpu.job.listing.multiplier = 0;
-        if may_be_listed {
-            cold_path();
-            self.run(Step::SourceLists);
-            Listing { allowed_until, denied_until, rules: named_by, .. } = self.cpu.job.listing;
-        }
-        let (job, now) = (&mut self.cpu.job, self.cpu.now);
-        if now < allowed_until {
-            return Err(Reason::Allowlist);
-        }
-        if job.packet.kind == kind::NEIGHBOR_DISCOVERY {
-            return Err(Reason::NeighborDiscovery);
-        }
-        if now < denied_until {
-            return Err(Reason::Denylist);
-        }
-        if job.packet.kind == kind::HIDDEN {
-            return Err(Reason::Malformed);
-        }
-        job.candidates = policy.matchers.candidates(&job.packet, named_by);
-        if job.candidates & !policy.matchers.any_destination != 0 {
-            cold_path();
-            self.run(Step::Destinations);
-        }
-        let job = &mut self.cpu.job;
-        if job.candidates == 0 {
-            return Err(Reason::NoRule);
-        }
-        job.version = policy.version_at(job.candidates.trailing_zeros(), now);
-        Ok(policy.rule(job.version))
-    }
-
-    /// Addresses in a tier stand for many people, and are never banned.
-    #[inline(always)]
-    fn may_ban(&self, rule: &Rule) -> bool {
-        rule.ban.salt != 0 && self.cpu.job.listing.multiplier == 0
-    }
-
-    #[inline(always)]
-    fn apply(&mut self, rule: &Rule, frame: &impl Frame) -> Outcome {
-        if rule.precise != 0 {
-            cold_path();
-            self.cpu.read_clock(self.tables);
-        }
-        let job = &mut self.cpu.job;
-        job.source = Hash::of(self.policy.source_of(job.packet.source), &self.policy.seed);
-        let reason = if self.may_ban(rule) && !self.run(Step::Ban) {
-            Reason::Banned
-        } else if self.cpu.job.packet.ip_len > rule.max_size && self.cpu.job.packet.segments == 1 {
-            Reason::Oversize
-        } else {
-            match self.spend(rule) {
-                reason if reason.refuses() && self.is_established(rule, frame) => {
-                    Reason::Established
-                }
-                reason => reason,
+/// Decides a packet by the rule that it has matched.
+#[inline(always)]
+fn judge<const PLAIN: bool>(
+    case: &Case<impl Tables, PLAIN>,
+    frame: &impl Frame,
+    cpu: &mut Local,
+) -> (Action, Outcome) {
+    let rule = case.rule;
+    let reason = if case.is_banned(&cpu.now) {
+        Reason::Banned
+    } else if case.is_oversize() {
+        Reason::Oversize
+    } else {
+        match spend(case, cpu) {
+            Ok(()) => return conclude(rule.id, Reason::WithinLimit, false),
+            // The socket table is slow, so it is asked only about packets that would be dropped.
+            Err(_) if case.take_established(frame, cpu) => {
+                return conclude(rule.id, Reason::Established, false);
             }
-        };
-        let outcome = self.outcome(rule.seat, reason, rule.observe != 0);
-        if reason == Reason::PerSource {
-            if self.may_ban(rule) {
-                self.run(Step::Offence);
-            } else if rule.precise == 0
-                && rule.max_size == u32::MAX
-                && self.cpu.job.packet.segments == 1
-            {
-                self.cpu.refusal = Refusal::of(
-                    &self.cpu.job.packet,
-                    outcome,
-                    rule.established.exists(),
-                    self.policy,
-                );
-            }
+            Err(refusal) => refusal,
         }
-        outcome
+    };
+    if reason == Reason::PerSource {
+        case.count_towards_ban(cpu);
     }
 
-    #[inline(always)]
-    fn spend(&mut self, rule: &Rule) -> Reason {
-        self.cpu.job.shortage = Shortage::default();
-        // Learning costs a second cache miss. While no budget is shared, only sources that
-        // come back pay it; they are then known if the operator adds a total during a flood.
-        self.cpu.job.learns = self.policy.shares_budgets;
-        // First, so that a spoofed flood over a spent total never touches the bucket table.
-        if (rule.total.exists() || rule.per_subnet.exists()) && !self.run(Step::Queue) {
-            return Reason::Total;
-        }
-        let own_budget = if rule.window.period == 0 { Step::PerSource } else { Step::Window };
-        if rule.per_source.exists() && !self.run(own_budget) {
-            return Reason::PerSource;
-        }
-        if rule.usage_steps[0].count | rule.usage_steps[1].count != 0 {
-            cold_path();
-            self.run(Step::Usage);
-        }
-        if rule.per_subnet.exists() && !self.run(Step::PerSubnet) {
-            return Reason::PerSubnet;
-        }
-        if rule.total.exists() && !self.run(Step::Total) {
-            return Reason::Total;
-        }
-        if self.cpu.job.learns != 0 {
-            self.run(Step::Learn);
-        }
-        Reason::WithinLimit
+    let (action, outcome) = conclude(rule.id, reason, case.observes(&cpu.now));
+    if action == Action::Drop && reason.is_over_limit() && case.prepare_rejection(frame, cpu) {
+        return (Action::Reply, outcome);
     }
+    (action, outcome)
+}
 
-    /// The socket table is slow, so it is asked only about packets that would be dropped.
-    #[inline(always)]
-    fn is_established(&mut self, rule: &Rule, frame: &impl Frame) -> bool {
-        let packet = &self.cpu.job.packet;
-        rule.established.exists()
-            && (packet.kind == u32::from(TCP) || packet.kind == u32::from(UDP))
-            && frame.has_socket(packet)
-            && self.run(Step::Established)
+/// Charges the packet to each of the rule's budgets, and fails with the first that refuses it.
+#[inline(always)]
+fn spend<const PLAIN: bool>(
+    case: &Case<impl Tables, PLAIN>,
+    cpu: &mut Local,
+) -> Result<(), Reason> {
+    // Shared budgets serve known sources first. A stranger may use only half of their burst.
+    let record = case.look_up_known(&cpu.now);
+    // The total is asked first, so that a spoofed flood over a spent total never touches the bucket
+    // table. A rule that bans skips this, since only per-source refusals lead to a ban.
+    if !case.bans() && !case.total_has_room(record, cpu) {
+        return Err(Reason::Total);
     }
+    let taken = case.take_per_source(cpu);
+    if taken == Taken::Refused {
+        return Err(Reason::PerSource);
+    }
+    case.report_usage_to_fleet(cpu);
+    // A budget that admits the packet also says when it was last short, since a visit during a
+    // shortage does not count towards being known.
+    let subnet_shortage = case.take_per_subnet(record, cpu).ok_or(Reason::PerSubnet)?;
+    let total_shortage = case.take_total(record, cpu).ok_or(Reason::Total)?;
+    case.count_visit(record, taken, subnet_shortage.max(total_shortage), &cpu.now);
+    Ok(())
+}
+
+/// In observe mode a refused packet passes, and is counted as one that would be dropped.
+#[inline(always)]
+fn conclude(rule: RuleId, reason: Reason, observes: bool) -> (Action, Outcome) {
+    let observed = reason.refuses() && observes;
+    let action = if reason.refuses() && !observed { Action::Drop } else { Action::Pass };
+    (action, Outcome { rule, reason, observed })
 }

@@ -2,8 +2,31 @@
 
 use bytemuck::{Pod, Zeroable};
 
+pub const MAX_RULES: usize = 64;
+/// Enough to replace every rule at once, while packets still use the old ones.
+pub const RULE_IDS: usize = 2 * MAX_RULES;
+
+/// The number under which a rule's counters and total are kept, for as long as its name exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct RuleId(pub u32);
+
+impl RuleId {
+    /// Counts the packets that reach no rule.
+    pub const NONE: Self = Self(RULE_IDS as u32);
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..RULE_IDS as u32).map(Self)
+    }
+
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[repr(u8)]
+#[repr(u64)]
 pub enum Reason {
     NotIp,
     Allowlist,
@@ -21,6 +44,7 @@ pub enum Reason {
 }
 
 impl Reason {
+    const COUNT: usize = Self::WITHOUT_RULE.len() + Self::WITH_RULE.len();
     /// The reasons that arise before a rule matches.
     pub const WITHOUT_RULE: &[Self] = &[
         Self::NotIp,
@@ -86,22 +110,22 @@ impl Verdict {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outcome {
-    /// [`Rule::seat`](crate::policy::Rule::seat) of the rule that matched.
-    pub seat: u32,
+    pub rule: RuleId,
     pub reason: Reason,
+    /// Set if it is refused, but passes because of observe mode.
     pub observed: bool,
 }
 
 impl Outcome {
     #[inline(always)]
     pub fn to_bits(self) -> u32 {
-        self.seat << 16 | (self.reason as u32) << 8 | u32::from(self.observed)
+        self.rule.0 << 16 | (self.reason as u32) << 8 | u32::from(self.observed)
     }
 
     pub fn from_bits(bits: u32) -> Option<Self> {
         let mut reasons = Reason::WITHOUT_RULE.iter().chain(Reason::WITH_RULE).copied();
         Some(Self {
-            seat: bits >> 16,
+            rule: RuleId(bits >> 16),
             reason: reasons.find(|&reason| reason as u8 == (bits >> 8) as u8)?,
             observed: bits & 1 == 1,
         })
@@ -130,23 +154,14 @@ impl core::ops::AddAssign for Count {
     }
 }
 
-/// The counters of one rule, on one interface and one CPU.
+/// The counters of one rule, on one interface and one CPU: by reason, and by whether observed.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Counters([Count; 32]);
+pub struct Counters([[Count; 2]; Reason::COUNT]);
 
 impl Counters {
-    fn index(reason: Reason, observed: bool) -> usize {
-        (reason as usize * 2 + usize::from(observed)) % 32
-    }
-
     #[inline(always)]
-    pub fn record(&mut self, outcome: Outcome, packets: u32, frame_len: u32) {
-        self.0[Self::index(outcome.reason, outcome.observed)] +=
-            Count { packets: packets.into(), bytes: frame_len.into() };
-    }
-
-    pub fn get(&self, reason: Reason, observed: bool) -> Count {
-        self.0[Self::index(reason, observed)]
+    pub fn of(&mut self, outcome: Outcome) -> Option<&mut Count> {
+        Some(&mut self.0.get_mut(outcome.reason as usize)?[usize::from(outcome.observed)])
     }
 }

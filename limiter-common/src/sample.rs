@@ -2,6 +2,7 @@
 
 use crate::{
     address::Address,
+    flag::Flag,
     time::{MILLISECOND, Time},
     word::Word,
 };
@@ -57,7 +58,9 @@ impl Sampler {
 
     #[inline(always)]
     fn restart(&mut self, shift: u64) {
-        (self.shift, self.mask, self.taken) = (shift, !(u64::MAX >> (shift % 64)), 0);
+        self.shift = shift;
+        self.mask = !(u64::MAX >> (shift % 64));
+        self.taken = 0;
     }
 }
 
@@ -76,11 +79,11 @@ pub struct Sample {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Captured {
-    pub nanoseconds: u64,
+    pub time: Time,
     pub outcome: u32,
     pub frame_len: u32,
     pub interface: u32,
-    pub has_ethernet: u32,
+    pub has_ethernet: Flag,
     pub bytes: [u8; CAPTURED_BYTES],
 }
 

@@ -1,37 +1,82 @@
 //! What a decision needs from its surroundings: BPF maps in the kernel, plain memory elsewhere.
 
 use crate::{
-    ban::BanKey, cpu::Cpu, known::KnownSet, policy::Policy, ranges::Cell, sample::CaptureOrder,
-    step::Step, table::Set, time::Time, total::Total, usage::Used, word::Word,
+    address::Address,
+    outcome::RULE_IDS,
+    policy::{
+        Policy,
+        ranges::{Cell, Listing},
+    },
+    sample::CaptureOrder,
+    state::{
+        account::Account,
+        ban::BanKey,
+        hash::{Hash, Salt},
+        known::{Hint, KnownSet, SETS_PER_HINT_WORD},
+        slots::Set,
+        total::Total,
+        usage::Used,
+    },
+    time::Time,
+    word::Word,
 };
+use bytemuck::Zeroable;
 
-pub trait Tables: Sized {
-    /// Time since boot.
-    fn nanoseconds(&self) -> u64;
-    /// Any cheap value that changes at least every [`LONGEST_TICK`](crate::time::LONGEST_TICK).
-    fn tick(&self) -> u64;
-    fn buckets(&self, index: u32) -> Option<&Set>;
-    fn known(&self, index: u32) -> Option<&KnownSet>;
-    fn hints(&self, index: u32) -> Option<&Word>;
-    fn total(&self, seat: u32) -> Option<&Total>;
-    fn bulk(&self, slot: u32, index: u32) -> Option<&Cell>;
-
+/// An index beyond a table gives `None`, and the stage that asked then lets the packet go on.
+pub trait Tables {
+    /// Reading it costs more than the rest of a decision.
+    fn precise_time(&self) -> Time;
+    fn bucket_set(&self, index: u32) -> Option<&Set>;
+    fn known_set(&self, index: u32) -> Option<&KnownSet>;
+    fn hint_word(&self, index: u32) -> Option<&Word>;
+    fn totals(&self) -> Option<&Totals>;
+    /// A cell of the bulk table that belongs to `policy`.
+    fn bulk_cell(&self, policy: &Policy, index: u32) -> Option<&Cell>;
+    /// [`Policy::listing`], with the bulk table that belongs to `policy`.
+    fn listing(&self, policy: &Policy, address: &Address) -> Listing;
     /// Zero for a source that is not banned.
     fn banned_until(&self, key: &BanKey) -> Time;
     /// Fails when there are too many.
     fn ban(&self, key: &BanKey, until: Time) -> bool;
-
     /// Only the daemon of a fleet listens.
     fn report(&self, _used: Used) {}
 
-    /// The XDP program routes this through a function that the kernel verifies apart.
-    fn run(&self, step: Step, policy: &Policy, cpu: &mut Cpu) -> bool {
-        step.run(policy, self, cpu)
+    /// Whether the lists can say anything about `address`. For most it is no, after a read or two.
+    #[inline(always)]
+    fn may_list(&self, policy: &Policy, address: Address) -> bool {
+        policy.lists.may_list(address)
+            || policy.bulk.may_list(address, |index| self.bulk_cell(policy, index))
+    }
+
+    #[inline(always)]
+    fn account(&self, policy: &Policy, address: Hash, salt: Salt) -> Option<Account<'_>> {
+        let owner = address.salted(salt);
+        Some(Account { set: self.bucket_set(owner.index(policy.bucket_sets))?, owner })
+    }
+
+    #[inline(always)]
+    fn known(&self, policy: &Policy, source: Hash) -> Option<&KnownSet> {
+        self.known_set(source.index(policy.known_sets))
+    }
+
+    #[inline(always)]
+    fn hint(&self, policy: &Policy, source: Hash) -> Option<Hint<'_>> {
+        let index = source.index(policy.known_sets);
+        Some(Hint::new(self.hint_word(index / SETS_PER_HINT_WORD)?, index))
     }
 }
 
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Totals {
+    /// By rule id.
+    pub rules: [Total; RULE_IDS],
+    /// Of the replies that this host sends for rejected packets.
+    pub replies: Total,
+}
+
 /// The words through which user space steers the program.
-#[derive(Default, bytemuck::Zeroable)]
+#[derive(Default, Zeroable)]
 #[repr(C)]
 pub struct Control {
     /// Which of the two policies is in force. Writing it commits a change.

@@ -1,4 +1,4 @@
-//! The packet path counts time since boot in 64ths of a nanosecond. That is fine enough to price
+//! The packet path counts time since boot in 64ths of a nanosecond. That is fine enough to charge
 //! a small frame at 100 Gbit/s, and lasts nine years.
 
 pub type Time = u64;
@@ -10,3 +10,18 @@ pub const FOREVER: Time = Time::MAX;
 
 /// The longest kernel tick (`CONFIG_HZ=100`), and so the most that the coarse clock lags.
 pub const LONGEST_TICK: Time = 10 * MILLISECOND;
+
+/// A reading of the clock. Dividing is slow, so it comes with its whole seconds.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Now {
+    pub time: Time,
+    pub second: u64,
+}
+
+impl From<Time> for Now {
+    #[inline(always)]
+    fn from(time: Time) -> Self {
+        Self { time, second: time / SECOND }
+    }
+}

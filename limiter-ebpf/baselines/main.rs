@@ -3,6 +3,7 @@
 #![no_main]
 
 use aya_ebpf::{
+    Global,
     bindings::xdp_action::{XDP_ABORTED, XDP_DROP, XDP_PASS},
     btf_maps::{Array, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, lpm_trie::Key},
     helpers::bpf_ktime_get_ns,
@@ -41,7 +42,7 @@ static SOURCES: Array<u32, 1> = Array::new();
 #[btf_map]
 static RANDOM: PerCpuArray<u64, 1> = PerCpuArray::new();
 
-/// Gives the frame a random source, and hands it to the program under test.
+/// Gives the frame a random source and source port, and hands it to the program under test.
 #[xdp(frags)]
 pub fn driver(ctx: XdpContext) -> u32 {
     drive(&ctx);
@@ -51,13 +52,18 @@ pub fn driver(ctx: XdpContext) -> u32 {
 #[inline(always)]
 fn drive(ctx: &XdpContext) -> Option<()> {
     // In IPv6, the four bytes around the end of the /32.
-    let field = if is_v4(ctx)? { at::<u32>(ctx, 26)? } else { at(ctx, 24)? };
-    let (random, sources) = (RANDOM.get_ptr_mut(0)?, u64::from(*SOURCES.get(0)?));
+    let (field, port) = match is_v4(ctx)? {
+        true => (at::<u32>(ctx, 26)?, at::<u16>(ctx, 34)?),
+        false => (at(ctx, 24)?, at(ctx, 54)?),
+    };
+    let random = RANDOM.get_ptr_mut(0)?;
+    let sources = u64::from(*SOURCES.get(0)?);
     // SAFETY: `at` checked the bounds, and the generator's state belongs to this CPU.
     unsafe {
         *random = (*random).wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
         let number = (((*random >> 32) * sources) >> 32) as u32;
         field.write_unaligned((number + 1).wrapping_mul(0x9e37_79b1));
+        port.write_unaligned((*random >> 20) as u16);
         TARGET.tail_call(ctx, 0);
     }
     None
@@ -70,9 +76,10 @@ struct Bucket {
     refilled: u64,
 }
 
-/// 100 packets a second with a burst of 100, as the benchmark configures limiter.
-const PACKET_COST: u64 = 10_000_000;
-const CAPACITY: u64 = 100 * PACKET_COST;
+/// The nanoseconds that a packet takes to earn. The burst is a second's worth.
+#[unsafe(no_mangle)]
+static PACKET_COST: Global<u64> = Global::new(0);
+const CAPACITY: u64 = 1_000_000_000;
 
 #[btf_map]
 static DENIED: LpmTrie<u32, u8, 2_000_000> = LpmTrie::new();
@@ -104,13 +111,15 @@ fn limit(ctx: &XdpContext) -> Option<u32> {
     // SAFETY: the helper has no preconditions.
     let now = unsafe { bpf_ktime_get_ns() };
     let Some(bucket) = BUCKETS.get_ptr_mut(source) else {
-        BUCKETS.insert(source, Bucket { tokens: CAPACITY - PACKET_COST, refilled: now }, 0).ok();
+        BUCKETS
+            .insert(source, Bucket { tokens: CAPACITY - PACKET_COST.load(), refilled: now }, 0)
+            .ok();
         return None;
     };
     // SAFETY: the value stays valid while the program runs; a race only miscounts.
     let bucket = unsafe { &mut *bucket };
     let tokens = CAPACITY.min(bucket.tokens + now.saturating_sub(bucket.refilled));
-    let left = tokens.checked_sub(PACKET_COST);
+    let left = tokens.checked_sub(PACKET_COST.load());
     *bucket = Bucket { tokens: left.unwrap_or(tokens), refilled: now };
     left.is_none().then_some(XDP_DROP)
 }

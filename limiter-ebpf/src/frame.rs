@@ -3,14 +3,22 @@
 use crate::socket;
 use aya_ebpf::{
     Global,
-    helpers::{bpf_check_mtu, bpf_xdp_get_buff_len, bpf_xdp_load_bytes},
+    bindings::xdp_md,
+    helpers::{
+        bpf_check_mtu, bpf_xdp_adjust_head, bpf_xdp_adjust_tail, bpf_xdp_get_buff_len,
+        bpf_xdp_load_bytes, bpf_xdp_store_bytes,
+    },
     programs::XdpContext,
 };
-use core::{hint::cold_path, mem::MaybeUninit, ops::Deref};
-use limiter_common::{
-    frame::{Frame, Header, Headers},
-    outcome::Reason,
-    packet::{Packet, kind},
+use core::{
+    hint::{black_box, cold_path},
+    mem::MaybeUninit,
+    ops::Deref,
+};
+use limiter_common::wire::{
+    header::{Header, Headers},
+    packet::{Frame, Packet, SMALLEST_MTU, kind},
+    reply::Reply,
 };
 
 /// Zero on interfaces whose frames start at the IP header, such as tun and WireGuard.
@@ -25,34 +33,100 @@ static IS_GENERIC: Global<u8> = Global::new(0);
 const OFFSET_MASK: u32 = 0x7fff;
 /// A shorter first buffer was not cut for lack of room.
 const SHORTEST_FULL_BUFFER: u32 = 1024;
+const _: () = assert!(SHORTEST_FULL_BUFFER <= SMALLEST_MTU, "a short frame is never a merged one");
 
-/// Its headers are those in the first buffer, which can be read in place.
-pub struct XdpFrame<'a>(pub &'a XdpContext);
+/// It holds this program's own context, which makes the helper calls below sound. Its headers are
+/// those in the first buffer, which can be read in place.
+#[derive(Clone, Copy)]
+pub struct XdpFrame(pub *mut xdp_md);
 
-impl Frame for XdpFrame<'_> {
+/// `len` if it is from 1 to `MAX`, in a form from which the verifier learns both bounds.
+#[inline(always)]
+fn bounded<const MAX: usize>(len: u32) -> Option<u32> {
+    let len = black_box(u64::from(len).wrapping_sub(1));
+    (len < MAX as u64).then(|| len as u32 + 1)
+}
+
+impl XdpFrame {
+    /// The length of a frame that is certainly whole in its first buffer, and not merged.
     #[inline(always)]
-    fn parse(&self, packet: &mut Packet) -> Result<(), Reason> {
-        let first_len = (self.0.data_end() - self.0.data()) as u32;
-        let parsed = packet.read(self, first_len);
-        // The IP packet ends in a buffer with room to spare, so asking for the length can be saved.
-        if parsed.is_ok() && packet.kind != kind::HIDDEN && first_len < SHORTEST_FULL_BUFFER {
-            return parsed;
-        }
-        cold_path();
-        // SAFETY: the context is this program's own.
-        let frame_len = unsafe { bpf_xdp_get_buff_len(self.0.ctx) } as u32;
-        if frame_len == first_len { parsed } else { parse_all_buffers(self.0, packet, frame_len) }
+    pub fn len_if_short(self) -> Option<u32> {
+        let ctx = XdpContext::new(self.0);
+        let len = (ctx.data_end() - ctx.data()) as u32;
+        (len < SHORTEST_FULL_BUFFER && HAS_ETHERNET.load() != 0).then_some(len)
     }
 
     #[inline(always)]
-    fn mtu(&self) -> u32 {
-        if IS_GENERIC.load() == 0 {
-            return u32::MAX;
+    pub fn read(self, packet: &mut Packet) {
+        let ctx = XdpContext::new(self.0);
+        let first_len = (ctx.data_end() - ctx.data()) as u32;
+        packet.read(&self, first_len);
+        // Where the IP packet ends in a buffer with room to spare, asking for the length is saved.
+        if packet.kind >= kind::HIDDEN || first_len >= SHORTEST_FULL_BUFFER {
+            cold_path();
+            let frame_len = self.len();
+            if frame_len != first_len {
+                // SAFETY: the packet comes from a reference.
+                unsafe { read_all_buffers(self.0, packet, frame_len) };
+            }
         }
-        let mut mtu = 0;
-        // SAFETY: the context is this program's own, and the helper writes one integer.
-        unsafe { bpf_check_mtu(self.0.ctx.cast(), 0, &raw mut mtu, 0, 0) };
-        mtu
+        if IS_GENERIC.load() != 0 && packet.ip_len > SMALLEST_MTU {
+            let mut mtu = 0;
+            // SAFETY: the helper writes one integer.
+            unsafe { bpf_check_mtu(self.0.cast(), 0, &raw mut mtu, 0, 0) };
+            packet.count_segments(mtu);
+        }
+        // What follows reads the packet back from memory, so the verifier sees one state for all.
+        black_box(());
+    }
+
+    #[inline(always)]
+    fn len(self) -> u32 {
+        // SAFETY: the helper only reads the context.
+        unsafe { bpf_xdp_get_buff_len(self.0) as u32 }
+    }
+
+    /// Says whether the frame, which had `frame_len` bytes, is now `reply`.
+    #[inline(always)]
+    pub fn replace_with(self, reply: &mut Reply, frame_len: u32) -> bool {
+        let link_len = u32::from(reply.link_len);
+        let growth = (link_len + reply.packet_len) as i32 - frame_len as i32;
+        // SAFETY: no pointer into the frame is held. Every driver leaves room in front, and not
+        // every one leaves room behind.
+        let resized = unsafe {
+            if growth > 0 {
+                bpf_xdp_adjust_head(self.0, -growth)
+            } else {
+                bpf_xdp_adjust_tail(self.0, growth)
+            }
+        };
+        resized == 0
+            && self.store(0, &mut reply.link, link_len)
+            && self.store(link_len, &mut reply.packet, reply.packet_len)
+    }
+
+    #[inline(always)]
+    fn store<const N: usize>(self, offset: u32, bytes: &mut [u8; N], len: u32) -> bool {
+        // SAFETY: `bytes` holds at least `len`.
+        bounded::<N>(len).is_some_and(|len| unsafe {
+            bpf_xdp_store_bytes(self.0, offset, bytes.as_mut_ptr().cast(), len) == 0
+        })
+    }
+}
+
+impl Frame for XdpFrame {
+    #[inline(always)]
+    fn copy<const N: usize>(&self, offset: u32, buffer: &mut [u8; N]) -> bool {
+        let len = bounded::<N>(self.len().wrapping_sub(offset).min(N as u32));
+        // SAFETY: `buffer` has room for `len`.
+        len.is_some_and(|len| unsafe {
+            bpf_xdp_load_bytes(self.0, offset, buffer.as_mut_ptr().cast(), len) == 0
+        })
+    }
+
+    #[inline(always)]
+    fn has_ethernet(&self) -> bool {
+        HAS_ETHERNET.load() != 0
     }
 
     #[inline(always)]
@@ -61,32 +135,41 @@ impl Frame for XdpFrame<'_> {
     }
 }
 
-impl Headers for XdpFrame<'_> {
+impl Headers for XdpFrame {
     #[inline(always)]
     fn has_ethernet(&self) -> bool {
-        HAS_ETHERNET.load() != 0
+        Frame::has_ethernet(self)
     }
 
     #[inline(always)]
     fn header<H: Header>(&self, offset: u32) -> Option<impl Deref<Target = H>> {
-        let start = self.0.data() + (offset & OFFSET_MASK) as usize;
+        let ctx = XdpContext::new(self.0);
+        let start = ctx.data() + (offset & OFFSET_MASK) as usize;
         // SAFETY: the header lies inside the first buffer, and `Header` allows any bytes.
-        (start + size_of::<H>() <= self.0.data_end()).then(|| unsafe { &*(start as *const H) })
+        (start + size_of::<H>() <= ctx.data_end()).then(|| unsafe { &*(start as *const H) })
     }
 }
 
+/// Exported, so that the kernel verifies it once. It then takes `packet` to be nullable.
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn parse_all_buffers(ctx: &XdpContext, packet: &mut Packet, frame_len: u32) -> Result<(), Reason> {
-    packet.read(&AllBuffers(ctx), frame_len)
+unsafe extern "C" fn read_all_buffers(
+    ctx: *mut xdp_md,
+    packet: *mut Packet,
+    frame_len: u32,
+) -> u32 {
+    // SAFETY: the caller passes a reference.
+    let packet = unsafe { packet.as_mut() };
+    packet.map(|packet| packet.read(&AllBuffers(XdpFrame(ctx)), frame_len)).is_some().into()
 }
 
 /// Headers can be in any buffer: with a jumbo MTU, mlx5 leaves the first one empty.
-struct AllBuffers<'a>(&'a XdpContext);
+struct AllBuffers(XdpFrame);
 
-impl Headers for AllBuffers<'_> {
+impl Headers for AllBuffers {
     #[inline(always)]
     fn has_ethernet(&self) -> bool {
-        XdpFrame(self.0).has_ethernet()
+        Frame::has_ethernet(&self.0)
     }
 
     #[inline(always)]
@@ -94,9 +177,13 @@ impl Headers for AllBuffers<'_> {
         let mut copy = MaybeUninit::<H>::uninit();
         // SAFETY: the helper fills all of `copy` or fails, and `Header` allows any bytes.
         unsafe {
-            let (to, len) = (copy.as_mut_ptr().cast(), size_of::<H>() as u32);
-            (bpf_xdp_load_bytes(self.0.ctx, offset, to, len) == 0)
-                .then(|| Copied(copy.assume_init()))
+            let result = bpf_xdp_load_bytes(
+                self.0.0,
+                offset,
+                copy.as_mut_ptr().cast(),
+                size_of::<H>() as u32,
+            );
+            (result == 0).then(|| Copied(copy.assume_init()))
         }
     }
 }

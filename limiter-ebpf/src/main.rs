@@ -4,9 +4,8 @@
 
 mod frame;
 mod maps;
-mod reject;
+mod sampling;
 mod socket;
-mod witness;
 
 use aya_ebpf::{
     bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX},
@@ -14,13 +13,21 @@ use aya_ebpf::{
     programs::XdpContext,
 };
 use aya_log_ebpf::warn;
+use core::hint::cold_path;
 use frame::XdpFrame;
-use limiter_common::{cpu::Cpu, decide::decide, outcome::Verdict};
-use maps::Maps;
+use limiter_common::{
+    cpu::Cpu,
+    decide::{Action, decide, decide_if_plain},
+    outcome::{Count, Outcome},
+    tables::{Control, Tables},
+    wire::packet::Packet,
+};
+use maps::{CONTROL, COUNTERS, CPUS, Maps, POLICIES};
 
 const SECONDS_BETWEEN_WARNINGS: u64 = 600;
 
 #[xdp(frags)]
+#[inline(always)]
 pub fn limiter(ctx: XdpContext) -> u32 {
     // Only an index outside an array gives `None`. Even then, never cut the host off.
     filter(&ctx).unwrap_or(XDP_PASS)
@@ -28,37 +35,69 @@ pub fn limiter(ctx: XdpContext) -> u32 {
 
 #[inline(always)]
 fn filter(ctx: &XdpContext) -> Option<u32> {
-    let (cpu, control) = (maps::cpu()?, maps::control()?);
-    if cpu.evictions != cpu.evictions_told && cpu.second >= cpu.quiet_until {
-        core::hint::cold_path();
-        warn_of_evictions(ctx, cpu);
+    // SAFETY: the value belongs to this CPU, XDP is not preempted, and this is its one use.
+    let cpu = unsafe { CPUS.get_ptr_mut(0)?.as_mut()? };
+    // Reading the clock costs more than the rest of a decision, so it is read once a tick.
+    if maps::tick() != cpu.tick {
+        cold_path();
+        begin_tick(ctx, cpu);
     }
-    let policy = maps::policy(control)?;
-    let outcome = decide(&XdpFrame(ctx), policy, &Maps, cpu);
-    maps::counters(outcome.seat)?.record(
-        outcome,
-        cpu.job.packet.segments,
-        cpu.job.packet.frame_len,
-    );
-    witness::witness(ctx, outcome, control, cpu);
-    Some(match outcome.verdict() {
-        Verdict::Drop
-            if policy.rejects != 0
-                && outcome.reason.is_over_limit()
-                && reject::reject(ctx, policy, cpu) =>
+    let frame = XdpFrame(ctx.ctx);
+    let control = CONTROL.get(0)?;
+    let policy = POLICIES.get(control.generation.get() as u32 % 2)?;
+
+    // Each call is compiled for its own address family.
+    if let Some(len) = frame.len_if_short() {
+        if let Some(packet) = Packet::usual_v4(&frame, len) {
+            if let Some(decision) = decide_if_plain(&packet, &frame, policy, &Maps, &mut cpu.own) {
+                return carry_out(decision, &packet, frame, control, cpu);
+            }
+        } else if let Some(packet) = Packet::usual_v6(&frame, len)
+            && let Some(decision) = decide_if_plain(&packet, &frame, policy, &Maps, &mut cpu.own)
         {
+            return carry_out(decision, &packet, frame, control, cpu);
+        }
+    }
+
+    frame.read(&mut cpu.packet);
+    let decision = decide(&cpu.packet, &frame, policy, &Maps, &mut cpu.own);
+    carry_out(decision, &{ cpu.packet }, frame, control, cpu)
+}
+
+#[inline(always)]
+fn carry_out(
+    (action, outcome): (Action, Outcome),
+    packet: &Packet,
+    frame: XdpFrame,
+    control: &Control,
+    cpu: &mut Cpu,
+) -> Option<u32> {
+    // SAFETY: as for `cpu`.
+    let counters = unsafe { COUNTERS.get_ptr_mut(outcome.rule.0)?.as_mut()? };
+    *counters.of(outcome)? +=
+        Count { packets: packet.segments.into(), bytes: packet.frame_len.into() };
+    sampling::offer(packet, frame, outcome, control, cpu);
+    Some(match action {
+        Action::Pass => XDP_PASS,
+        Action::Reply if frame.replace_with(&mut cpu.own.reply, packet.frame_len) => {
+            cpu.replies_sent += 1;
             XDP_TX
         }
-        Verdict::Drop => XDP_DROP,
-        Verdict::Pass | Verdict::WouldDrop => XDP_PASS,
+        Action::Drop | Action::Reply => XDP_DROP,
     })
 }
 
 #[inline(never)]
-fn warn_of_evictions(ctx: &XdpContext, cpu: &mut Cpu) {
-    cpu.evictions_told = cpu.evictions;
-    cpu.quiet_until = cpu.second + SECONDS_BETWEEN_WARNINGS;
-    warn!(ctx, "the bucket table is crowded and forgets its lightest sources; see max-sources");
+fn begin_tick(ctx: &XdpContext, cpu: &mut Cpu) {
+    cpu.tick = maps::tick();
+    cpu.own.now = Maps.precise_time().into();
+    cpu.sampler.relax(cpu.own.now.time);
+    cpu.capture_sampler.relax(cpu.own.now.time);
+    if cpu.own.evictions != cpu.evictions_told && cpu.own.now.second >= cpu.quiet_until {
+        cpu.evictions_told = cpu.own.evictions;
+        cpu.quiet_until = cpu.own.now.second + SECONDS_BETWEEN_WARNINGS;
+        warn!(ctx, "the bucket table is crowded and forgets its lightest sources; see max-sources");
+    }
 }
 
 #[panic_handler]

@@ -8,20 +8,24 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use limiter_common::{
-    ban::{BanKey, MAX_BANS},
+    address::Address,
     cpu::Cpu,
-    known::KnownSet,
-    outcome::Counters,
-    packet::{Connection, MAX_BOUND_CONNECTIONS},
-    policy::{Policy, SEATS},
-    ranges::Cell,
+    outcome::{Counters, RULE_IDS},
+    policy::{
+        Policy,
+        ranges::{Cell, Listing},
+    },
     sample::{CAPTURE_RING_BYTES, Captured, SAMPLE_RING_BYTES, Sample},
-    step::Step,
-    table::Set,
-    tables::{Control, Tables},
-    time::Time,
-    total::Total,
-    usage::{USAGE_RING_BYTES, Used},
+    state::{
+        ban::{BanKey, MAX_BANS},
+        known::KnownSet,
+        slots::Set,
+        usage::{USAGE_RING_BYTES, Used},
+    },
+    tables::{Control, Tables, Totals},
+    time::{NANOSECOND, Time},
+    verified_once,
+    wire::packet::{Connection, MAX_BOUND_CONNECTIONS},
     word::Word,
 };
 
@@ -32,9 +36,9 @@ pub const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
 const ANY_SIZE: usize = BPF_F_INNER_MAP as usize;
 
 #[btf_map]
-static CONTROL: Array<Control, 1, MAPPED> = Array::new();
+pub static CONTROL: Array<Control, 1, MAPPED> = Array::new();
 #[btf_map]
-static POLICIES: Array<Policy, 2, MAPPED> = Array::new();
+pub static POLICIES: Array<Policy, 2, MAPPED> = Array::new();
 /// One slot for each generation, and one that user space writes only to wait for running packets.
 #[btf_map]
 static BULK: ArrayOfMaps<Array<Cell, 1, { MAPPED | ANY_SIZE }>, 3> = ArrayOfMaps::new();
@@ -44,9 +48,8 @@ static BUCKETS: Array<Set, 1, MAPPED> = Array::new();
 static KNOWN: Array<KnownSet, 1, MAPPED> = Array::new();
 #[btf_map]
 static HINTS: Array<Word, 1, MAPPED> = Array::new();
-/// The one after the seats is for replies.
 #[btf_map]
-static TOTALS: Array<Total, { SEATS + 1 }, MAPPED> = Array::new();
+static TOTALS: Array<Totals, 1, MAPPED> = Array::new();
 #[btf_map]
 static BANS: HashMap<BanKey, Time, MAX_BANS> = HashMap::new();
 /// The connections of sockets that are bound to a device.
@@ -54,7 +57,7 @@ static BANS: HashMap<BanKey, Time, MAX_BANS> = HashMap::new();
 pub static BOUND: HashMap<Connection, u8, MAX_BOUND_CONNECTIONS, { BPF_F_NO_PREALLOC as usize }> =
     HashMap::new();
 #[btf_map]
-static CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
+pub static CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
 #[btf_map]
 pub static SAMPLES: RingBuf<Sample, SAMPLE_RING_BYTES> = RingBuf::new();
 #[btf_map]
@@ -63,80 +66,66 @@ pub static CAPTURES: RingBuf<Captured, CAPTURE_RING_BYTES> = RingBuf::new();
 static USAGE: RingBuf<Used, USAGE_RING_BYTES> = RingBuf::new();
 /// The only map that interfaces do not share.
 #[btf_map]
-static COUNTERS: PerCpuArray<Counters, { SEATS + 1 }> = PerCpuArray::new();
+pub static COUNTERS: PerCpuArray<Counters, { RULE_IDS + 1 }> = PerCpuArray::new();
 
 /// Makes the program take its time from `CONTROL`, so that tests are exact and need not wait.
 #[unsafe(no_mangle)]
 static SUPPLIED_CLOCK: Global<u8> = Global::new(0);
 
 #[inline(always)]
-pub fn control() -> Option<&'static Control> {
-    CONTROL.get(0)
-}
-
-#[inline(always)]
-pub fn policy(control: &Control) -> Option<&'static Policy> {
-    POLICIES.get(control.generation.get() as u32 % 2)
-}
-
-#[inline(always)]
-pub fn cpu() -> Option<&'static mut Cpu> {
-    // SAFETY: the value belongs to this CPU, XDP is not preempted, and each run asks once.
-    CPUS.get_ptr_mut(0).map(|cpu| unsafe { &mut *cpu })
-}
-
-#[inline(always)]
-pub fn counters(seat: u32) -> Option<&'static mut Counters> {
-    // SAFETY: as in `cpu`.
-    COUNTERS.get_ptr_mut(seat).map(|counters| unsafe { &mut *counters })
-}
-
-#[inline(always)]
-fn supplied_time() -> Option<u64> {
+fn supplied_nanoseconds() -> Option<u64> {
     if SUPPLIED_CLOCK.load() == 0 {
         return None;
     }
-    Some(control()?.clock.get())
+    Some(CONTROL.get(0)?.clock.get())
+}
+
+/// A cheap value that changes at least every [`LONGEST_TICK`](limiter_common::time::LONGEST_TICK).
+#[inline(always)]
+pub fn tick() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    supplied_nanoseconds().unwrap_or_else(|| unsafe { bpf_jiffies64() })
 }
 
 pub struct Maps;
 
 impl Tables for Maps {
     #[inline(always)]
-    fn nanoseconds(&self) -> u64 {
+    fn precise_time(&self) -> Time {
         // SAFETY: the helper has no preconditions.
-        supplied_time().unwrap_or_else(|| unsafe { bpf_ktime_get_ns() })
+        NANOSECOND * supplied_nanoseconds().unwrap_or_else(|| unsafe { bpf_ktime_get_ns() })
     }
 
     #[inline(always)]
-    fn tick(&self) -> u64 {
-        // SAFETY: the helper has no preconditions.
-        supplied_time().unwrap_or_else(|| unsafe { bpf_jiffies64() })
-    }
-
-    #[inline(always)]
-    fn buckets(&self, index: u32) -> Option<&Set> {
+    fn bucket_set(&self, index: u32) -> Option<&Set> {
         BUCKETS.get(index)
     }
 
     #[inline(always)]
-    fn known(&self, index: u32) -> Option<&KnownSet> {
+    fn known_set(&self, index: u32) -> Option<&KnownSet> {
         KNOWN.get(index)
     }
 
     #[inline(always)]
-    fn hints(&self, index: u32) -> Option<&Word> {
+    fn hint_word(&self, index: u32) -> Option<&Word> {
         HINTS.get(index)
     }
 
     #[inline(always)]
-    fn total(&self, seat: u32) -> Option<&Total> {
-        TOTALS.get(seat)
+    fn totals(&self) -> Option<&Totals> {
+        TOTALS.get(0)
     }
 
     #[inline(always)]
-    fn bulk(&self, slot: u32, index: u32) -> Option<&Cell> {
-        BULK.get_value(slot, &index)
+    fn bulk_cell(&self, policy: &Policy, index: u32) -> Option<&Cell> {
+        BULK.get_value(policy.bulk_slot, &index)
+    }
+
+    #[inline(always)]
+    fn listing(&self, policy: &Policy, address: &Address) -> Listing {
+        let mut listing = Listing::default();
+        look_up_in_lists(policy, address, &mut listing);
+        listing
     }
 
     #[inline(always)]
@@ -154,20 +143,11 @@ impl Tables for Maps {
     fn report(&self, used: Used) {
         USAGE.output(used, QUIETLY).ok();
     }
-
-    #[inline(always)]
-    fn run(&self, step: Step, policy: &Policy, cpu: &mut Cpu) -> bool {
-        // SAFETY: both pointers come from references.
-        unsafe { run_step(step, policy, cpu) != 0 }
-    }
 }
 
-/// Exported, which makes the kernel verify it once instead of at every call. The kernel then
-/// takes any pointer to be nullable.
-#[unsafe(no_mangle)]
-#[inline(never)]
-unsafe extern "C" fn run_step(step: Step, policy: *const Policy, cpu: *mut Cpu) -> u32 {
-    // SAFETY: the caller passes references.
-    let (Some(policy), Some(cpu)) = (unsafe { (policy.as_ref(), cpu.as_mut()) }) else { return 1 };
-    step.run(policy, &Maps, cpu).into()
+verified_once! {
+    fn look_up_in_lists(policy: &Policy, address: &Address; listing: &mut Listing;) -> bool {
+        *listing = policy.listing(*address, |index| Maps.bulk_cell(policy, index));
+        true
+    }
 }

@@ -1,25 +1,25 @@
 //! Asks the host's socket table whether it expects a packet.
 
+use crate::maps::{BOUND, CONTROL};
 use aya_ebpf::{
     bindings::{
         BPF_F_CURRENT_NETNS, BPF_TCP_CLOSE, BPF_TCP_ESTABLISHED, BPF_TCP_LISTEN,
-        BPF_TCP_NEW_SYN_RECV, BPF_TCP_SYN_RECV, BPF_TCP_TIME_WAIT, bpf_sock,
+        BPF_TCP_NEW_SYN_RECV, BPF_TCP_SYN_RECV, BPF_TCP_TIME_WAIT, bpf_sock, xdp_md,
     },
     helpers::{bpf_sk_lookup_udp, bpf_sk_release, bpf_skc_lookup_tcp},
-    programs::XdpContext,
 };
-use limiter_common::packet::{Packet, TCP};
+use limiter_common::wire::packet::{Packet, kind};
 
 /// The lookup below misses these, so the daemon lists them.
-#[inline(never)]
+#[inline(always)]
 pub fn is_bound_to_a_device(packet: &Packet) -> bool {
-    crate::maps::control().is_some_and(|control| control.bound_connections.get() != 0)
-        && crate::maps::BOUND.get_ptr(packet.connection()).is_some()
+    CONTROL.get(0).is_some_and(|control| control.bound_connections.get() != 0)
+        && BOUND.get_ptr(packet.connection()).is_some()
 }
 
-#[inline(never)]
-pub fn has_socket(ctx: &XdpContext, packet: &Packet) -> bool {
-    let (source, destination) = (packet.source, packet.destination);
+#[inline(always)]
+pub fn has_socket(ctx: *mut xdp_md, packet: &Packet) -> bool {
+    let Packet { source, destination, .. } = *packet;
     let ports = u64::from((packet.source_port << 16 | packet.destination_port).to_be());
     // `bpf_sock_tuple`: source, destination, and their ports, all in network order.
     let (mut tuple, len) = if source.is_v4() {
@@ -28,11 +28,12 @@ pub fn has_socket(ctx: &XdpContext, packet: &Packet) -> bool {
         let [a, b, c, d] = [source.high, source.low, destination.high, destination.low];
         ([a.to_be(), b.to_be(), c.to_be(), d.to_be(), ports], 36)
     };
-    let (ctx, tuple, netns) =
-        (ctx.ctx.cast(), tuple.as_mut_ptr().cast(), BPF_F_CURRENT_NETNS as u64);
+    let ctx = ctx.cast();
+    let tuple = tuple.as_mut_ptr().cast();
+    let netns = BPF_F_CURRENT_NETNS as u64;
     // SAFETY: the tuple holds `len` bytes, and each socket is released once.
     unsafe {
-        if packet.kind == u32::from(TCP) {
+        if packet.kind == kind::TCP {
             // A forger can reach a listener, and create a half-open connection.
             let state = state_of(bpf_skc_lookup_tcp(ctx, tuple, len, netns, 0));
             !matches!(

@@ -1,22 +1,32 @@
-//! The `limiter` daemon and CLI.
+//! The `limiter` daemon and CLI. Each group of modules imports only from those above it.
 //!
 //! Internal: this is a library only so that tests and the benchmark can reach its parts. The
 //! stable interfaces are the commands, the configuration, the HTTP API and the metrics.
 
-pub mod api;
-pub mod balance;
-pub mod cli;
 pub mod clock;
-pub mod compile;
-pub mod daemon;
-pub mod datapath;
-pub mod feeds;
-pub mod fleet;
-pub mod host;
+pub mod errors;
+pub mod ethernet;
+pub mod metrics;
+pub mod text;
+
 pub mod listfile;
 pub mod policy;
-pub mod simulate;
+
+pub mod api;
+pub mod compile;
+pub mod host;
 pub mod store;
-pub mod text;
-pub mod traffic;
-pub mod usage_error;
+
+pub mod datapath;
+pub mod simulate;
+
+pub mod doctor;
+pub mod engine;
+
+pub mod server;
+
+pub mod features;
+
+pub mod daemon;
+
+pub mod cli;

@@ -48,6 +48,10 @@ pub fn without_secrets(text: &str) -> String {
     text.split_inclusive(char::is_whitespace).map(hide).collect()
 }
 
+pub fn log_warnings(warnings: &[String]) {
+    warnings.iter().for_each(|warning| tracing::warn!("{}", printable(warning)));
+}
+
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -6,7 +6,7 @@ use crate::{
     traffic::thread_time,
 };
 use aya::{
-    Ebpf,
+    Ebpf, EbpfLoader,
     maps::{Array, LpmTrie, PerCpuArray, PerCpuValues, ProgramArray, lpm_trie::Key},
     programs::Xdp,
 };
@@ -15,9 +15,22 @@ use std::net::Ipv4Addr;
 pub struct Baselines(Ebpf);
 
 impl Default for Baselines {
+    /// The textbook limiter allows 100 packets a second.
     fn default() -> Self {
+        Self::with_packet_cost(10_000_000)
+    }
+}
+
+impl Baselines {
+    /// The textbook limiter allows each source a packet in so many nanoseconds.
+    pub fn with_packet_cost(nanoseconds: u64) -> Self {
         let object = built("ebpf/bpfel-unknown-none/bpf/baselines");
-        let mut baselines = Self(Ebpf::load_file(object).unwrap());
+        let mut baselines = Self(
+            EbpfLoader::new()
+                .override_global("PACKET_COST", &nanoseconds, true)
+                .load_file(object)
+                .unwrap(),
+        );
         for name in ["floor", "pass", "driver", "textbook"] {
             baselines.program_mut(name).load().unwrap();
         }
@@ -26,9 +39,7 @@ impl Default for Baselines {
         random.set(0, PerCpuValues::try_from(seeds).unwrap(), 0).unwrap();
         baselines
     }
-}
 
-impl Baselines {
     pub fn program(&self, name: &str) -> &Xdp {
         self.0.program(name).unwrap().try_into().unwrap()
     }

@@ -2,15 +2,16 @@
 
 use crate::{frame::Frame, sandbox::Sandbox};
 use aya::programs::{TestRun, TestRunOptions, Xdp};
-use limiter_common::{outcome::Count, policy::NO_RULE};
+use limiter_common::outcome::{Count, RuleId};
 use limiter_user::{
     clock::{Clock, Timestamp},
     compile::{
-        Desired, Sizes, compile,
+        Desired, Sizes, compile, id_of,
         lists::{self, Layer},
-        ranges, seat_of,
+        ranges,
     },
-    datapath::{self, Datapath, Pins, Program, TimeSource, Variant},
+    datapath::{Datapath, Pins, Program, TimeSource, Variant},
+    host::system,
     policy::{config::Config, file, overrides::Overrides},
 };
 use std::{collections::BTreeMap, path::Path};
@@ -81,7 +82,7 @@ impl Kernel {
             lists: &small,
             clock: CLOCK,
             now: Timestamp(0),
-            cpus: datapath::cpus(),
+            cpus: system::possible_cpus(),
         };
         let policy = compile(&desired, self.datapath.policy()).unwrap();
         self.datapath.stage(policy, Some(ranges::build(bulk).unwrap())).unwrap().commit();
@@ -116,12 +117,12 @@ impl Kernel {
 
     /// The counters that are not zero.
     pub fn counts(&self) -> Counts {
-        let seat = |name| (name, seat_of(self.datapath.policy(), name).unwrap());
+        let id = |name| (name, id_of(self.datapath.policy(), name).unwrap());
         let mut counts = Counts::new();
-        for (name, seat) in
-            self.config.rules.iter().map(|rule| seat(&*rule.name)).chain([("", NO_RULE)])
+        for (name, id) in
+            self.config.rules.iter().map(|rule| id(&*rule.name)).chain([("", RuleId::NONE)])
         {
-            for (outcome, count) in self.program.counters.read(seat).unwrap() {
+            for (outcome, count) in self.program.counters.read(id).unwrap() {
                 counts.insert(
                     (name.to_owned(), outcome.verdict().name(), outcome.reason.name()),
                     count,

@@ -31,6 +31,8 @@ pub fn cargo(subcommand: &str, workspace: &Path, target_dir: &Path) -> Command {
         "-Ctarget-cpu=v3",
         "-Clink-arg=--cpu-features=+allows-misaligned-mem-access",
         "-Clink-arg=--btf",
+        // With that expansion on, even clearing 16 bytes becomes a call to a loop.
+        "-Clink-arg=--disable-expand-memcpy-in-order",
         "--cfg=bpf_target_arch=\"x86_64\"",
     ];
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));

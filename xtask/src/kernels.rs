@@ -2,13 +2,14 @@
 
 use crate::{baselines, setup, target_dir};
 use anyhow::{Context, Result, ensure};
+use cargo_metadata::Message;
 use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
 
 const SERIES: [&str; 2] = ["6.1", "6.12"];
 const MODULES: [&str; 2] = ["veth", "tun"];
 /// Those that depend on the kernel, but not on speed or on programs that the guest lacks.
-const TESTS: &str = "kernel:: attaching:: --skip millions";
+const TESTS: [&str; 2] = ["kernel:: --skip millions --skip map_layout", "attaching::"];
 const PASSED: &str = "the guest's tests passed";
 
 pub fn test(sh: &Shell, series: &[String]) -> Result<()> {
@@ -28,8 +29,8 @@ pub fn test(sh: &Shell, series: &[String]) -> Result<()> {
             .read_dir(kernel.join("boot"))?
             .into_iter()
             .find(|path| path.to_string_lossy().contains("vmlinuz"));
-        let (image, initramfs) =
-            (image.context("the kernel package has no image")?, initramfs(sh, &kernel, &built)?);
+        let image = image.context("the kernel package has no image")?;
+        let initramfs = initramfs(sh, &kernel, &built)?;
         let log = kernel.with_file_name("console.log");
         cmd!(sh, "timeout 900 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2048 -nic none -display none -chardev stdio,id=console,logfile={log} -serial chardev:console -no-reboot -kernel {image} -initrd {initramfs} -append 'console=ttyS0 quiet panic=-1'")
             .stdin("")
@@ -42,9 +43,16 @@ pub fn test(sh: &Shell, series: &[String]) -> Result<()> {
 fn build_tests(sh: &Shell) -> Result<PathBuf> {
     cmd!(sh, "cargo build --locked").run()?;
     let messages = cmd!(sh, "cargo test --locked --no-run --message-format json").read()?;
-    let mut paths =
-        messages.split(r#""executable":""#).skip(1).filter_map(|rest| rest.split('"').next());
-    Ok(paths.find(|path| path.contains("/behaviour-")).context("the tests were not built")?.into())
+    let executable = |message| match message {
+        Ok(Message::CompilerArtifact(built)) if built.target.name == "behaviour" => {
+            built.executable
+        }
+        _ => None,
+    };
+    Ok(Message::parse_stream(messages.as_bytes())
+        .find_map(executable)
+        .context("the tests were not built")?
+        .into())
 }
 
 /// Unpacks the newest cloud kernel of a series, without installing it.
@@ -91,7 +99,15 @@ fn initramfs(
         let plain = cmd!(sh, "xz --decompress --force --stdout {file}").output()?.stdout;
         sh.write_file(root.join(format!("{module}.ko")), plain)?;
     }
-    let (busybox, tests) = (busybox.display(), tests.display());
+    // A filter that matches no test would pass.
+    for filter in TESTS {
+        let words = filter.split(' ');
+        let listed = cmd!(sh, "{tests} --list --format terse {words...}").read()?;
+        ensure!(!listed.is_empty(), "no test matches `{filter}`");
+    }
+    let busybox = busybox.display();
+    let tests = tests.display();
+    let filters = TESTS.join(" ");
     let init = format!(
         "#!{busybox} sh
         export PATH={}:/applets
@@ -99,7 +115,7 @@ fn initramfs(
         mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev
         for module in /*.ko; do insmod $module; done
         uname -r
-        {tests} --test-threads=1 --color=never {TESTS} && echo \"{PASSED}\"
+        {tests} --test-threads=1 --color=never {filters} && echo \"{PASSED}\"
         poweroff -f",
         ip.parent().unwrap_or(&ip).display()
     );

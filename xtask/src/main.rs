@@ -1,8 +1,10 @@
 //! `cargo xtask`: everything that building and testing needs beyond `cargo build`.
 
 mod bpf;
+mod imports;
 mod kernels;
 mod package;
+mod released;
 mod setup;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,7 +19,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   demo                   limit a flood between two network namespaces
   test [FILTER]          run every test
   test-kernels [SERIES]  run the kernel tests on Debian's 6.1 and 6.12, under QEMU
-  lint                   check formatting, and run clippy on all crates
+  lint                   check formatting and imports, and run clippy on all crates
   bench [TABLE]          measure cost against other limiters
   bench against BINARY   measure cost against another build of limiter
   soak                   kill the daemon 200 times under flood, then watch it for ten minutes
@@ -78,6 +80,7 @@ fn baselines(sh: &Shell) -> Result<PathBuf> {
 fn test(sh: &Shell, args: &[String]) -> Result<()> {
     setup::programs(sh, setup::FOR_TESTS)?;
     baselines(sh)?;
+    released::build(sh)?;
     cmd!(sh, "cargo build --locked").run()?;
     let test = cargo_as_root(sh, "test")?.arg("--no-fail-fast");
     // Tests that send real traffic need the CPUs to themselves.
@@ -86,6 +89,7 @@ fn test(sh: &Shell, args: &[String]) -> Result<()> {
 
 fn lint(sh: &Shell, _: &[String]) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
+    imports::check(&sh.current_dir())?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --features limiter-fuzz/targets -- -D warnings").run()?;
     let mut clippy = bpf::cargo("clippy", &sh.current_dir(), &target_dir(sh).join("ebpf"));
     ensure!(

@@ -9,7 +9,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn build(sh: &Shell, _: &[String]) -> Result<()> {
     setup::programs(sh, &[("dpkg-deb", "dpkg")])?;
-    let (dist, scratch) = (sh.create_dir(target_dir(sh).join("dist"))?, sh.create_temp_dir()?);
+    let dist = sh.create_dir(target_dir(sh).join("dist"))?;
+    let scratch = sh.create_temp_dir()?;
     let root = &scratch.path().join("root");
     gather(sh, root, &sh.create_dir(scratch.path().join("generated"))?)?;
 

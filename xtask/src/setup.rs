@@ -41,7 +41,8 @@ pub fn bpf_toolchain(sh: &Shell) -> Result<()> {
 fn rust_src_from_conda_forge(sh: &Shell) -> Result<()> {
     let version = rustc_fact(sh, "release")?;
     let scratch = sh.create_temp_dir()?;
-    let (prefix, sysroot) = (scratch.path().join("rust-src"), bpf::sysroot()?);
+    let prefix = scratch.path().join("rust-src");
+    let sysroot = bpf::sysroot()?;
     cmd!(
         sh,
         "micromamba create --yes --quiet --no-deps -p {prefix} -c conda-forge rust-src={version}"

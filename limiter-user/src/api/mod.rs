@@ -1,7 +1,4 @@
-//! The HTTP interfaces: JSON on the control socket, and read-only metrics on TCP.
+//! The requests and replies of the control API. `--json` prints the same replies.
 
-pub mod client;
-pub mod listen;
-pub mod server;
-pub mod sightings;
+pub mod traffic;
 pub mod types;

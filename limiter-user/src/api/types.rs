@@ -2,7 +2,6 @@
 
 use crate::{
     clock::Timestamp,
-    datapath::Usage,
     policy::{
         budget::{Budget, BudgetKind},
         config::XdpMode,
@@ -28,6 +27,12 @@ pub struct Done {
 }
 
 impl Done {
+    /// Adds those that it does not have yet.
+    pub fn warning_of(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
+        let earlier: std::collections::HashSet<_> = self.warnings.iter().cloned().collect();
+        self.warnings.extend(warnings.into_iter().filter(|warning| !earlier.contains(warning)));
+        self
+    }
     pub fn new(message: String) -> Self {
         Self { message, warnings: Vec::new() }
     }
@@ -215,7 +220,16 @@ pub struct Limits {
     pub limits: Vec<Limit>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct TableUsage {
+    pub buckets: u64,
+    pub bucket_capacity: u64,
+    pub evictions: u64,
+    pub known_sources: u64,
+    pub known_capacity: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
 pub struct Status {
     pub version: String,
     pub mode: Mode,
@@ -237,7 +251,7 @@ pub struct Status {
     #[serde(default)]
     pub warnings: Vec<String>,
     pub overrides: Vec<Override>,
-    pub table: Usage,
+    pub table: TableUsage,
 }
 
 #[derive(Serialize, Deserialize)]

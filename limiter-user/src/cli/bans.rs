@@ -1,10 +1,8 @@
 //! `ban`.
 
+use super::client::Client;
 use super::output::{Output, table, time_left};
-use crate::api::{
-    client::Client,
-    types::{Ban, LiftBans, Page},
-};
+use crate::api::types::{Ban, LiftBans, Page};
 use anyhow::Result;
 use reqwest::Method;
 

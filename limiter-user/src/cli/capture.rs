@@ -1,15 +1,15 @@
 //! `capture`.
 
+use super::client::Client;
 use super::output::{Output, or_dash};
 use crate::{
     api::{
-        client::Client,
-        sightings::{CaptureBatch, CaptureRequest, CapturedFrame},
+        traffic::{CaptureBatch, CaptureRequest, CapturedFrame},
         types::Done,
     },
+    errors::UsageError,
     policy::network::Network,
     text::count,
-    usage_error::UsageError,
 };
 use anyhow::{Context, Result, ensure};
 use pcap_file::{
@@ -89,8 +89,9 @@ impl Capture {
                     .with_context(|| format!("cannot write {}", self.write.display()))?,
             ),
         };
-        let (mut writer, wanted, mut written) =
-            (PcapNgWriter::new(Vec::new())?, self.count.unwrap_or(usize::MAX), 0);
+        let mut writer = PcapNgWriter::new(Vec::new())?;
+        let wanted = self.count.unwrap_or(usize::MAX);
+        let mut written = 0;
         writer.write_pcapng_block(InterfaceDescriptionBlock::new(DataLink::ETHERNET, 0))?;
         loop {
             for frame in batch.frames.iter().take(wanted - written) {

@@ -1,12 +1,10 @@
 //! `config show`, `check` and `reload`.
 
+use super::client::Client;
 use super::output::Output;
 use crate::{
-    api::{
-        client::Client,
-        types::{Done, Reload},
-    },
-    feeds,
+    api::types::{Done, Reload},
+    features::feeds,
     policy::{
         config::{BUILTIN_POLICY, Config, DEFAULT_PATH},
         file, validate,

@@ -2,7 +2,7 @@
 
 use super::output::Output;
 use crate::{
-    host::doctor::{self, Finding, Level},
+    doctor::{self, Finding, Level},
     policy::{
         config::{Config, path_or_default},
         file,
@@ -32,7 +32,8 @@ struct Report {
 
 impl Doctor {
     pub fn run(self, out: Output) -> Result<()> {
-        let (mut config, mut findings) = (Config::default(), Vec::new());
+        let mut config = Config::default();
+        let mut findings = Vec::new();
         if let Some(path) = path_or_default(self.config) {
             let loaded = file::load(&path).map(|loaded| config = loaded);
             findings.push(Finding::of(

@@ -1,11 +1,9 @@
 //! `feed`.
 
+use super::client::Client;
 use super::output::{Output, or_dash, progress, table, warn, whole_seconds};
 use crate::{
-    api::{
-        client::Client,
-        types::{FeedStatus, Feeds, RefreshFeeds},
-    },
+    api::types::{FeedStatus, Feeds, RefreshFeeds},
     clock::Timestamp,
     listfile::{self, Listed},
     policy::name::Name,

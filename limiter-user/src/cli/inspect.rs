@@ -1,11 +1,9 @@
 //! `inspect`.
 
+use super::client::Client;
 use super::output::{Output, or_dash, table, time_left, whole_seconds};
 use crate::{
-    api::{
-        client::Client,
-        sightings::{Balance, Inspection, ListedEntry, RuleBalance, SharedBalance},
-    },
+    api::traffic::{Balance, Inspection, ListedEntry, RuleBalance, SharedBalance},
     clock::Timestamp,
     policy::network::parse_address,
     text::printable,

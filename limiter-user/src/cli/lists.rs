@@ -1,12 +1,10 @@
 //! `allow` and `deny`.
 
+use super::client::Client;
 use super::feeds::ListFile;
 use super::output::{Output, or_dash, progress, table, time_left};
 use crate::{
-    api::{
-        client::Client,
-        types::{AddEntries, Done, Page, RemoveEntries, Terms},
-    },
+    api::types::{AddEntries, Done, Page, RemoveEntries, Terms},
     policy::{
         entry::{Entry, List},
         network_set::Stretch,

@@ -2,6 +2,7 @@
 
 mod bans;
 mod capture;
+mod client;
 mod config;
 mod doctor;
 mod feeds;
@@ -15,14 +16,15 @@ mod status;
 mod top;
 
 use crate::{
-    api::{client::Client, types::Reload},
-    daemon::{self, Flags},
+    api::types::Reload,
+    engine::{Flags, last_good},
+    errors::UsageError,
     policy::entry::List,
     text::printable_lines,
-    usage_error::UsageError,
 };
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use client::Client;
 use output::Output;
 use std::{
     io::{self, ErrorKind, Write},
@@ -108,7 +110,7 @@ pub fn main() -> ExitCode {
 fn run(Cli { socket, json, command }: Cli) -> Result<()> {
     let out = Output { json };
     let client =
-        || Client::new(&socket.clone().unwrap_or_else(|| daemon::installed_config().0.socket));
+        || Client::new(&socket.clone().unwrap_or_else(|| last_good::installed_config().0.socket));
     match command {
         Command::Run(flags) => service::run(Flags { socket, ..flags }),
         Command::Status => status::run(&client()?, out),

@@ -1,11 +1,9 @@
 //! `limit` and `mode`.
 
+use super::client::Client;
 use super::output::{Output, table, time_left};
 use crate::{
-    api::{
-        client::Client,
-        types::{Limit, Limits, Reach, SetLimit, SetMode},
-    },
+    api::types::{Limit, Limits, Reach, SetLimit, SetMode},
     policy::{name::Name, rule::Mode, units::Period},
 };
 use anyhow::Result;

@@ -3,8 +3,9 @@
 use super::output::Output;
 use crate::{
     api::types::Done,
-    daemon::{self, Flags},
+    daemon,
     datapath::Pins,
+    engine::{Flags, last_good},
     host::{interface::Interface, system},
     text::count,
 };
@@ -38,7 +39,7 @@ fn remove(folder: &Path) -> Result<usize> {
 impl Detach {
     pub fn run(self, out: Output) -> Result<()> {
         system::check_privileges()?;
-        let (installed, is_readable) = daemon::installed_config();
+        let (installed, is_readable) = last_good::installed_config();
         let named = self.pin_dir.clone().unwrap_or(installed.pin_dir);
         let mut detached = remove(&named)?;
         let mut others = Pins::folders_of(&Interface::all()?)?;

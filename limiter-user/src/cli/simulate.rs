@@ -76,10 +76,13 @@ fn as_text(report: &Report) -> String {
             peak,
         ]
     };
+    let replies =
+        (report.replies > 0).then(|| format!("\n{} of the dropped get a reply", report.replies));
     let without_rule: String = report
         .without_rule
         .iter()
         .map(|(reason, packets)| format!("\n{packets} {reason}"))
+        .chain(replies)
         .collect();
     [
         format!(

@@ -1,10 +1,8 @@
 //! `status`.
 
+use super::client::Client;
 use super::output::{Output, or_dash, table, time_left};
-use crate::api::{
-    client::Client,
-    types::{FleetHost, FleetStatus, InterfaceStatus, Status, Traffic},
-};
+use crate::api::types::{FleetHost, FleetStatus, InterfaceStatus, Status, Traffic};
 use crate::policy::rule::Mode;
 use anyhow::{Result, ensure};
 

@@ -11,10 +11,10 @@ use crate::{
     },
 };
 use limiter_common::{
-    ranges::Listing,
+    policy::ranges::Listing,
     time::{FOREVER, Time},
 };
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 /// Some addresses, and one thing that holds for them.
 #[derive(Clone, PartialEq, Eq)]
@@ -35,12 +35,6 @@ impl Layer {
 pub struct FeedNetworks {
     pub all: Arc<NetworkSet>,
     pub spared: Arc<NetworkSet>,
-}
-
-impl FeedNetworks {
-    pub fn acts_on(&self, address: IpAddr) -> bool {
-        self.all.contains(address) && !self.spared.contains(address)
-    }
 }
 
 fn listed(list: List, until: Time) -> Listing {

@@ -3,11 +3,11 @@
 use super::{lists::Layer, ranges};
 use crate::policy::{matcher::PortRange, rule::Rule};
 use anyhow::Result;
-use limiter_common::{policy::Matchers, ranges::Listing};
+use limiter_common::policy::{matchers::Matchers, ranges::Listing};
 
 pub fn fill(matchers: &mut Matchers, rules: &[Rule]) -> Result<()> {
     let mut destinations = Vec::new();
-    matchers.any_source_port = u64::MAX;
+
     for (position, rule) in rules.iter().enumerate() {
         let bit = 1 << position;
         for (kind, mask) in (0..).zip(&mut matchers.kinds) {
@@ -18,8 +18,8 @@ pub fn fill(matchers: &mut Matchers, rules: &[Rule]) -> Result<()> {
         if rule.from.is_none() {
             matchers.any_source |= bit;
         }
-        if rule.source_ports.is_some() {
-            matchers.any_source_port &= !bit;
+        if rule.source_ports.is_some() || rule.to.is_some() {
+            matchers.with_rare_fields |= bit;
         }
         match &rule.to {
             None => matchers.any_destination |= bit,

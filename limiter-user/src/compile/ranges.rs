@@ -5,8 +5,7 @@ use crate::policy::network_set::{NetworkSet, Range};
 use anyhow::{Context, Result, ensure};
 use limiter_common::{
     address::Address,
-    policy::SmallTable,
-    ranges::{BITS_PER_CELL, Cell, Listing, MAX_SPANS, MIN_FILTER_BITS, Shape},
+    policy::ranges::{BITS_PER_CELL, Cell, Listing, MAX_SPANS, MIN_FILTER_BITS, Shape, SmallTable},
 };
 use std::collections::HashMap;
 
@@ -94,7 +93,8 @@ impl Listings {
     }
 
     fn merge(&mut self, a: u32, b: u32) -> u32 {
-        let (first, second) = (self.all[a as usize], self.all[b as usize]);
+        let first = self.all[a as usize];
+        let second = self.all[b as usize];
         match first.merge(second) {
             merged if merged == first => a,
             merged if merged == second => b,

@@ -4,7 +4,7 @@ use super::mapped::Plain;
 use anyhow::Result;
 use aya::maps::{HashMap, Map, MapData, MapError};
 use limiter_common::{
-    ban::{BanKey, MAX_BANS},
+    state::ban::{BanKey, MAX_BANS},
     time::Time,
 };
 

@@ -1,9 +1,9 @@
 //! The connections that the program's own socket lookup would miss.
 
-use super::{Maps, mapped::Plain};
+use super::{mapped::Plain, maps::Maps};
 use anyhow::Result;
 use aya::maps::{HashMap, Map, MapData};
-use limiter_common::packet::{Connection, MAX_BOUND_CONNECTIONS};
+use limiter_common::wire::packet::{Connection, MAX_BOUND_CONNECTIONS};
 use std::collections::HashSet;
 
 pub struct BoundMap {

@@ -2,26 +2,32 @@
 
 use super::mapped::{Mapped, Plain};
 use crate::{
+    api::types::TableUsage,
     clock::{kernel_time, since_boot},
     compile::Sizes,
 };
 use anyhow::Result;
 use aya::maps::{Map, MapData, MapInfo, MapType, PerCpuArray};
 use limiter_common::{
-    ban::MAX_BANS,
     cpu::Cpu,
-    known::{self, KnownSet},
-    packet::MAX_BOUND_CONNECTIONS,
-    policy::{Policy, SEATS},
+    outcome::RuleId,
+    policy::Policy,
     sample::{CAPTURE_RING_BYTES, SAMPLE_RING_BYTES},
-    table::{self, Set},
-    tables::Control,
+    state::{
+        account::Account,
+        ban::MAX_BANS,
+        hash::Hash,
+        known::{self, KnownSet, Record},
+        slots::{self, Set},
+        total::Total,
+        usage::USAGE_RING_BYTES,
+    },
+    tables::{Control, Totals},
     time::{NANOSECOND, SECOND, Time},
-    total::Total,
-    usage::USAGE_RING_BYTES,
+    wire::packet::MAX_BOUND_CONNECTIONS,
     word::Word,
 };
-use serde::{Deserialize, Serialize};
+
 use std::path::Path;
 
 pub const BPF_F_MMAPABLE: u32 = 1 << 10;
@@ -57,7 +63,7 @@ pub fn shared(sizes: Sizes) -> Vec<Expected> {
         Expected::of::<Set>("BUCKETS", MapType::Array, sizes.bucket_sets),
         Expected::of::<KnownSet>("KNOWN", MapType::Array, sizes.known_sets),
         Expected::of::<Word>("HINTS", MapType::Array, sizes.hint_words()),
-        Expected::of::<Total>("TOTALS", MapType::Array, SEATS as u32 + 1),
+        Expected::of::<Totals>("TOTALS", MapType::Array, 1),
         Expected::of::<Time>("BANS", MapType::Hash, MAX_BANS as u32),
         Expected::of::<u8>("BOUND", MapType::Hash, MAX_BOUND_CONNECTIONS as u32),
         Expected::of::<Cpu>("CPUS", MapType::PerCpuArray, 1),
@@ -70,19 +76,10 @@ pub fn shared(sizes: Sizes) -> Vec<Expected> {
 
 pub struct Maps {
     control: Mapped<Control>,
-    pub buckets: Mapped<Set>,
-    pub known: Mapped<KnownSet>,
-    pub totals: Mapped<Total>,
+    buckets: Mapped<Set>,
+    known: Mapped<KnownSet>,
+    totals: Mapped<Totals>,
     cpus: PerCpuArray<MapData, Plain<Cpu>>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Usage {
-    pub buckets: u64,
-    pub bucket_capacity: u64,
-    pub evictions: u64,
-    pub known_sources: u64,
-    pub known_capacity: u64,
 }
 
 impl Maps {
@@ -108,9 +105,17 @@ impl Maps {
         }
     }
 
-    pub(super) fn clear_total(&self, seat: u32) {
-        let total = &self.totals[seat as usize];
-        total.buckets.iter().chain([&total.shortage]).for_each(|word| word.set(0));
+    pub fn total(&self, id: RuleId) -> &Total {
+        &self.totals[0].rules[id.index()]
+    }
+
+    /// The slots of an address that has been hashed and salted.
+    pub fn account(&self, owner: Hash) -> Account<'_> {
+        Account { set: &self.buckets[owner.index(self.buckets.len() as u32) as usize], owner }
+    }
+
+    pub fn record(&self, source: Hash) -> Record {
+        self.known[source.index(self.known.len() as u32) as usize].peek(source)
     }
 
     /// One of the counters that each CPU keeps.
@@ -119,12 +124,12 @@ impl Maps {
     }
 
     /// Takes a few milliseconds at any size.
-    pub fn usage(&self) -> Result<Usage> {
+    pub fn usage(&self) -> Result<TableUsage> {
         let now = self.now();
-        Ok(Usage {
-            buckets: estimate(&self.buckets, |sets| table::occupied(sets, now)),
-            bucket_capacity: (self.buckets.len() * table::WAYS) as u64,
-            evictions: self.sum(|cpu| cpu.evictions)?,
+        Ok(TableUsage {
+            buckets: estimate(&self.buckets, |sets| slots::occupied(sets, now)),
+            bucket_capacity: (self.buckets.len() * slots::WAYS) as u64,
+            evictions: self.sum(|cpu| cpu.own.evictions.0)?,
             known_sources: estimate(&self.known, |sets| known::count(sets, now / SECOND)),
             known_capacity: (self.known.len() * known::WAYS) as u64,
         })

@@ -3,15 +3,16 @@
 //! It holds `link-INTERFACE` for each attachment, and `maps-VERSION-N/` with the maps. A second
 //! maps folder exists only while one layout or size replaces another.
 
-use super::{CounterMap, link, maps};
+use super::{counters::CounterMap, link, maps};
 use crate::{
     compile::Sizes,
+    errors::Fixable,
     host::{interface::Interface, lock},
-    policy::name::InterfaceName,
+    policy::{config::XdpMode, name::InterfaceName},
 };
 use anyhow::{Context, Result, ensure};
 use limiter_common::LAYOUT_VERSION;
-use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+
 use std::{
     collections::BTreeSet,
     fs::{self, File},
@@ -33,9 +34,11 @@ impl Pins {
             false => format!("mkdir -p {0} && mount -t bpf bpf {0}", folder.display()),
         };
         ensure!(
-            statfs(existing)?.filesystem_type() == BPF_FS_MAGIC,
-            "the pin folder {} is not on a BPF file system\n  try: {mount}",
-            folder.display()
+            rustix::fs::statfs(existing)?.f_type == libc::BPF_FS_MAGIC,
+            Fixable::new(
+                format!("the pin folder {} is not on a BPF file system", folder.display()),
+                mount
+            )
         );
         Ok(())
     }
@@ -71,6 +74,40 @@ impl Pins {
             unvisited.extend(folders.map(|entry| entry.path()));
         }
         Ok(found)
+    }
+
+    /// Fails if attaching would mean replacing another program, or a gap.
+    pub fn check(&self, interface: &Interface, wanted: XdpMode) -> Result<()> {
+        interface.check_framing()?;
+        let name = &interface.name;
+        let Some(running) = interface.xdp else { return Ok(()) };
+        ensure!(
+            link::live(&self.link(name), interface)?.is_some(),
+            Fixable::new(
+                format!(
+                    "{name} already runs {}, and limiter never replaces another program",
+                    link::describe_program(running.program_id)
+                ),
+                "stop whatever attached it; `limiter detach --pin-dir D` removes a limiter"
+            )
+        );
+        ensure!(
+            wanted == XdpMode::Auto || wanted == running.mode,
+            Fixable::new(
+                format!(
+                    "the filter on {name} runs in {} mode, which cannot change without a gap",
+                    running.mode
+                ),
+                "limiter detach, then start again"
+            )
+        );
+        Ok(())
+    }
+
+    /// Removes the link of an interface that is gone or renamed.
+    pub fn detach(&self, interface: &InterfaceName) -> Result<()> {
+        let path = self.link(interface);
+        if path.exists() { link::remove(&path) } else { Ok(()) }
     }
 
     pub fn has_links(&self) -> bool {

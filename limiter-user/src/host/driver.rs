@@ -5,18 +5,7 @@ use super::{
     interface::{Framing, Interface},
     system::{self, KernelVersion},
 };
-use std::fmt;
-
-pub struct Obstacle {
-    pub problem: String,
-    pub fix: String,
-}
-
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}\n  try: {}", self.problem, self.fix)
-    }
-}
+use crate::errors::Fixable;
 
 /// The largest MTU with one 4 KiB page a frame, and the kernel from which frames may span pages.
 const MTU_LIMITS: [(&str, u32, Option<KernelVersion>); 7] = [
@@ -97,11 +86,11 @@ impl Nic {
         spans_pages_from.is_none_or(|first| kernel < first).then_some(*most)
     }
 
-    pub fn obstacles(&self, kernel: KernelVersion) -> Vec<Obstacle> {
+    pub fn obstacles(&self, kernel: KernelVersion) -> Vec<Fixable> {
         let Self { name, driver, mtu, queues, .. } = self;
         let mut found = Vec::new();
         let mut unless = |is_fine: bool, problem, fix| {
-            found.extend((!is_fine).then_some(Obstacle { problem, fix }))
+            found.extend((!is_fine).then_some(Fixable { problem, fix }))
         };
         let is = |drivers: &[&str]| drivers.contains(&driver.as_str());
 
@@ -171,13 +160,18 @@ impl Nic {
 }
 
 /// Linux tells a link's creator only an error number, so the reason is worked out here.
-pub fn why_not_native(interface: &Interface, error: &anyhow::Error) -> String {
+pub fn why_not_native(interface: &Interface, error: &anyhow::Error) -> Fixable {
     let nic = Nic::of(interface, &Interface::all().unwrap_or_default());
-    let obstacles =
-        nic.obstacles(system::kernel_version()).into_iter().map(|obstacle| obstacle.to_string());
-    obstacles
-        .reduce(|all, next| format!("{all}\n{next}"))
-        .unwrap_or_else(|| format!("{} refused it: {}", nic.driver, error.root_cause()))
+    let both = |first: Fixable, next: Fixable| {
+        Fixable::new(first.problem + "; " + &next.problem, first.fix + "; " + &next.fix)
+    };
+    let unexplained = || {
+        Fixable::new(
+            format!("{} refused it: {}", nic.driver, error.root_cause()),
+            "dmesg, where the driver may say why",
+        )
+    };
+    nic.obstacles(system::kernel_version()).into_iter().reduce(both).unwrap_or_else(unexplained)
 }
 
 #[cfg(test)]

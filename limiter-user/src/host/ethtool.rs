@@ -17,7 +17,8 @@ fn ask(interface: &InterfaceName, start: &[u32]) -> Option<Vec<u32>> {
         data: *mut u32,
         padding: [u64; 2],
     }
-    let (socket, mut words) = (UnixDatagram::unbound().ok()?, start.to_vec());
+    let socket = UnixDatagram::unbound().ok()?;
+    let mut words = start.to_vec();
     words.resize(WORDS, 0);
     let name = std::array::from_fn(|index| interface.as_bytes().get(index).copied().unwrap_or(0));
     let mut request = Request { name, data: words.as_mut_ptr(), padding: [0; 2] };
@@ -64,8 +65,8 @@ pub fn offloads(interface: &InterfaceName) -> Option<Vec<String>> {
     const GET_STRINGS: u32 = 0x1b;
     const GET_FEATURES: u32 = 0x3a;
     const FEATURE_NAMES: u32 = 4;
-    let (names, states) =
-        (ask(interface, &[GET_STRINGS, FEATURE_NAMES])?, ask(interface, &[GET_FEATURES, 16])?);
+    let names = ask(interface, &[GET_STRINGS, FEATURE_NAMES])?;
+    let states = ask(interface, &[GET_FEATURES, 16])?;
     // Each 32 features have four words: available, requested, active and fixed.
     let is_on = |bit: usize| states[2 + bit / 32 * 4 + 2] >> (bit % 32) & 1 == 1;
     let names = names[3..].chunks(8).take(names[2] as usize).enumerate();

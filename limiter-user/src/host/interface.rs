@@ -1,7 +1,10 @@
 //! Network interfaces.
 
 use super::netlink::{self, Attributes, Request};
-use crate::policy::{config::XdpMode, name::InterfaceName};
+use crate::{
+    errors::Fixable,
+    policy::{config::XdpMode, name::InterfaceName},
+};
 use anyhow::{Context, Result, bail, ensure};
 use std::{collections::BTreeMap, time::Duration};
 
@@ -47,8 +50,10 @@ impl Interface {
     pub fn check_framing(&self) -> Result<()> {
         ensure!(
             self.framing != Framing::Other,
-            "{} carries neither Ethernet nor bare IP\n  try: the interface beneath it",
-            self.name
+            Fixable::new(
+                format!("{} carries neither Ethernet nor bare IP", self.name),
+                "the interface beneath it"
+            )
         );
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Facts about the machine that the limiter runs on.
 
 pub mod dhcp;
-pub mod doctor;
+
 pub mod driver;
 mod ethtool;
 pub mod interface;

@@ -1,7 +1,7 @@
 //! An answer from the kernel that takes microseconds on most hosts, and seconds on some.
 
 use anyhow::Result;
-use nix::time::{ClockId, clock_gettime};
+use rustix::time::{ClockId, clock_gettime};
 use std::time::{Duration, Instant};
 
 /// A question that takes less is asked every time.
@@ -18,7 +18,7 @@ impl<T> Default for Paced<T> {
 }
 
 fn cpu_time() -> Duration {
-    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default()
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl<T: Clone> Paced<T> {

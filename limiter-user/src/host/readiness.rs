@@ -1,11 +1,11 @@
 //! Whether an interface can take the filter yet, and what the filter will miss there.
 
 use super::{
-    driver::{Nic, Obstacle},
+    driver::Nic,
     interface::{Framing, Interface},
     networks, system,
 };
-use crate::policy::config::XdpMode;
+use crate::{errors::Fixable, policy::config::XdpMode};
 use anyhow::Result;
 use std::time::Duration;
 
@@ -40,11 +40,11 @@ pub fn awaited(
 }
 
 /// Traffic that a filter in this mode does not see, or does not see as it was on the wire.
-pub fn caveats(interface: &Interface, mode: XdpMode) -> Vec<Obstacle> {
+pub fn caveats(interface: &Interface, mode: XdpMode) -> Vec<Fixable> {
     let name = &interface.name;
     let mut caveats = Vec::new();
     if ["bridge", "openvswitch"].contains(&interface.kind.as_str()) {
-        caveats.push(Obstacle {
+        caveats.push(Fixable {
             problem: format!(
                 "{name} is a bridge: only packets for this host are filtered, not those for its guests"
             ),
@@ -52,7 +52,7 @@ pub fn caveats(interface: &Interface, mode: XdpMode) -> Vec<Obstacle> {
         });
     }
     if mode == XdpMode::Generic {
-        caveats.push(Obstacle {
+        caveats.push(Fixable {
             problem: format!(
                 "in generic mode {name} can be handed merged frames (GSO, GRO): they count as \
                  segments of the MTU, so smaller segments are undercounted and escape `max-size`"

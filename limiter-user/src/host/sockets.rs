@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
 use limiter_common::{
     address::Address,
-    packet::{Connection, TCP, UDP},
+    wire::packet::{Connection, TCP, UDP},
 };
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use std::collections::HashSet;

@@ -1,16 +1,17 @@
 //! Privileges and kernel settings.
 
+use crate::errors::Fixable;
 use anyhow::{Context, Result, ensure};
-use std::fs;
+use rustix::thread::{CapabilitySet, capabilities};
+use std::{fs, num::NonZeroU64};
 
 pub type KernelVersion = (u32, u32);
 
 const OLDEST_KERNEL: KernelVersion = (6, 1);
 
 pub fn kernel_version() -> KernelVersion {
-    let release = nix::sys::utsname::uname()
-        .map(|names| names.release().to_string_lossy().into_owned())
-        .unwrap_or_default();
+    let names = rustix::system::uname();
+    let release = names.release().to_string_lossy();
     let mut numbers =
         release.split(|c: char| !c.is_ascii_digit()).map(|digits| digits.parse().unwrap_or(0));
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
@@ -20,30 +21,31 @@ pub fn check_kernel() -> Result<()> {
     let (major, minor) = kernel_version();
     ensure!(
         (major, minor) >= OLDEST_KERNEL,
-        "limiter needs Linux 6.1 or later, and this is {major}.{minor}\n  try: a newer kernel from your distribution, such as linux-image-amd64 on Debian 12"
+        Fixable::new(
+            format!("limiter needs Linux 6.1 or later, and this is {major}.{minor}"),
+            "a newer kernel from your distribution, such as linux-image-amd64 on Debian 12"
+        )
     );
     Ok(())
 }
 
 pub fn check_privileges() -> Result<()> {
-    const SYS_ADMIN: u32 = 21;
-    let status =
-        fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
-    let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:")).unwrap_or_default();
-    let mask = u64::from_str_radix(mask.trim(), 16)?;
-    let has = |bit: u32| mask >> bit & 1 == 1;
+    let held = capabilities(None).context("cannot read this process's capabilities")?.effective;
     let needed = [
-        ("CAP_BPF", has(39) || has(SYS_ADMIN)),
-        ("CAP_NET_ADMIN", has(12)),
-        ("CAP_PERFMON", has(38) || has(SYS_ADMIN)),
+        ("CAP_BPF", CapabilitySet::BPF | CapabilitySet::SYS_ADMIN),
+        ("CAP_NET_ADMIN", CapabilitySet::NET_ADMIN),
+        ("CAP_PERFMON", CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN),
     ];
-    let missing: Vec<_> = needed.iter().filter(|(_, held)| !held).map(|(name, _)| *name).collect();
-    ensure!(
-        missing.is_empty(),
-        "missing privileges: this needs root, or {}\n  try: the same command with sudo",
-        missing.join(", ")
-    );
+    let missing: Vec<_> =
+        needed.iter().filter(|(_, any)| !held.intersects(*any)).map(|(name, _)| *name).collect();
+    let problem = format!("missing privileges: this needs root, or {}", missing.join(", "));
+    ensure!(missing.is_empty(), Fixable::new(problem, "the same command with sudo"));
     Ok(())
+}
+
+/// All that could ever run the program.
+pub fn possible_cpus() -> NonZeroU64 {
+    NonZeroU64::new(aya::util::nr_cpus().unwrap_or(1) as u64).unwrap_or(NonZeroU64::MIN)
 }
 
 pub fn forwards_packets() -> bool {

@@ -1,6 +1,6 @@
 //! Works out from the first rows which columns of a table hold the addresses, and how.
 
-use super::{cell, table::Row};
+use super::{cell, row::Row};
 use crate::policy::network_set::Stretch;
 use anyhow::{Result, bail, ensure};
 

@@ -2,7 +2,7 @@
 //!
 //! It is read as a stream, since a tree of a million records would take a gigabyte.
 
-use super::{Listed, cell, columns};
+use super::{cell, columns, listed::Listed};
 use crate::{
     policy::{feed::Select, network::Network, network_set::Stretch, validate::MAX_SELECT_FIELDS},
     text::printable,
@@ -206,7 +206,8 @@ impl<'de> Visitor<'de> for Node<'_, '_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
-        let (reader, mut record) = (self.reader, Record::default());
+        let reader = self.reader;
+        let mut record = Record::default();
         let first = reader.selected.len();
         while let Some(key) = fields.next_key::<String>()? {
             cell::exact(&key).map_or(Ok(()), |entry| reader.add(entry))?;

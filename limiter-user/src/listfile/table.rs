@@ -1,6 +1,11 @@
 //! Lists of lines. Each is read as a table, if only of one column.
 
-use super::{Listed, cell, check_room, columns::Columns};
+use super::{
+    cell,
+    columns::Columns,
+    listed::{Listed, check_room},
+    row::Row,
+};
 use crate::policy::network_set::{NetworkSet, Stretch};
 use anyhow::{Result, bail, ensure};
 use std::{collections::BTreeMap, io::Read};
@@ -11,30 +16,6 @@ const MAX_COLUMNS: usize = 1000;
 /// The CSV reader keeps a word for each cell of a row, however many there are.
 const MAX_ROW_BYTES: u64 = 8 << 20;
 const MAX_TITLE_ROWS: usize = 20;
-
-pub struct Row {
-    line: u64,
-    pub cells: Vec<String>,
-    /// Why the file cannot be read beyond this row.
-    fault: Option<String>,
-}
-
-impl Row {
-    pub fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", |text| text)
-    }
-
-    /// A range counts as two, so that no separator gains by splitting it.
-    fn addresses(&self) -> usize {
-        let entries = self.cells.iter().filter(|text| cell::entry(text).is_some());
-        entries.map(|text| 1 + usize::from(cell::without_comment(text).contains(['-', '–']))).sum()
-    }
-
-    fn is_comment(&self) -> bool {
-        self.cells.iter().all(String::is_empty)
-            || ["#", ";", "//"].iter().any(|mark| self.cell(0).starts_with(mark))
-    }
-}
 
 /// The rows that are neither empty nor comments. `text` ends with a line feed.
 fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
@@ -57,7 +38,8 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
             return Some(Row { line: previous_line, cells: Vec::new(), fault: Some(fault) });
         }
         has_row.then_some(())?;
-        let (mut cells, mut is_quoted) = (Vec::<String>::new(), false);
+        let mut cells = Vec::<String>::new();
+        let mut is_quoted = false;
         let mut is_word = |text: &&str| {
             let was_quoted = is_quoted;
             is_quoted ^= text.matches('"').count() % 2 == 1;
@@ -135,7 +117,8 @@ pub fn read(text: &str, listed: &mut Listed) -> Result<()> {
         titles.iter().rfind(|row| row.cells.iter().any(|text| text.contains(char::is_alphabetic)));
     let columns = Columns::of(&sample, header, separator == b' ')?;
 
-    let (mut ipsets, mut in_ipsets) = (BTreeMap::<_, Vec<_>>::new(), 0);
+    let mut ipsets = BTreeMap::<_, Vec<_>>::new();
+    let mut in_ipsets = 0;
     for (index, row) in rows(&text, separator).enumerate().filter(|(_, row)| counts(row)) {
         if let Some(fault) = row.fault {
             bail!(fault);

@@ -3,7 +3,7 @@
 use super::fleet::SYNC_INTERVAL;
 use super::units::{Bandwidth, DAY, Rate, Size};
 use anyhow::{Result, ensure};
-use limiter_common::{tally::Tally, window::MAX_LOG_LEN};
+use limiter_common::state::{tally::Tally, window::MAX_LOG_LEN};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use std::{num::NonZeroU64, time::Duration};
@@ -122,7 +122,8 @@ impl Budget {
             self.algorithm.is_none() || kind == BudgetKind::PerSource,
             "only `per-source` has an `algorithm`; `{kind}` is always a token bucket"
         );
-        let (algorithm, count) = (self.algorithm(), self.rate.map_or(0, Rate::count));
+        let algorithm = self.algorithm();
+        let count = self.rate.map_or(0, Rate::count);
         let (instead_of_burst, most) = match algorithm {
             Algorithm::TokenBucket => return Ok(()),
             Algorithm::LeakyBucket => ("it spaces packets evenly", u64::MAX),
@@ -153,7 +154,8 @@ impl Budget {
             self.scope.is_none() || kind == BudgetKind::PerSource,
             "only `per-source` has a `scope`; `{kind}` is always this host's own"
         );
-        let (rate, bandwidth) = (self.rate.is_some(), self.bandwidth.is_some());
+        let rate = self.rate.is_some();
+        let bandwidth = self.bandwidth.is_some();
         ensure!(rate || self.burst.is_none(), "`burst` needs a `rate`");
         ensure!(
             bandwidth || self.bandwidth_burst.is_none(),

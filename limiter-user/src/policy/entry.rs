@@ -24,6 +24,12 @@ pub enum Origin {
 }
 serde_plain::derive_display_from_serialize!(Origin);
 
+impl Origin {
+    pub fn of_command(is_for_fleet: bool) -> Self {
+        if is_for_fleet { Self::Fleet } else { Self::Command }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub network: Network,

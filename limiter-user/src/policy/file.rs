@@ -3,13 +3,17 @@
 use super::{
     budget::Budget,
     config::Config,
+    typed_toml::{Cause, Value, has_key},
     validate::{Step, validate},
 };
 use crate::text::{nearest, without_secrets};
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 use std::{fs::File, io::Read, path::Path};
-use toml::de::{DeTable, DeValue};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
 use toml_parser::lexer::TokenKind;
 
 const MAX_BYTES: u64 = 16 << 20;
@@ -56,7 +60,8 @@ pub fn salvage(path: &Path) -> Config {
 
 /// The TOML reader takes about 100 bytes of memory for each word and a kilobyte for each table.
 fn check_bulk(text: &str, path: &Path) -> Result<()> {
-    let (mut words, mut tables) = (0, 0);
+    let mut words = 0;
+    let mut tables = 0;
     for token in toml_parser::Source::new(text).lex() {
         words += 1;
         tables += usize::from(matches!(
@@ -86,8 +91,12 @@ pub fn parse(text: &str, path: &Path) -> Result<Config> {
         let excerpt = if may_hold_a_secret { String::new() } else { format!("\n  {line:.120}") };
         anyhow!("{}:{number}: {}{hint}{excerpt}", path.display(), without_secrets(&cause))
     };
-    let mut config: Config = toml::from_str(text)
-        .map_err(|error| at(error.span().map_or(0, |span| span.start), explain(error.message())))?;
+    let root = DeTable::parse(text).map_err(|error| {
+        at(error.span().map_or(0, |span| span.start), error.message().to_owned())
+    })?;
+    let root = Value(Spanned::new(root.span(), DeValue::Table(root.into_inner())));
+    let mut config = Config::deserialize(root)
+        .map_err(|fault| at(fault.offset.unwrap_or(0), explain(fault.cause)))?;
     validate(&config).map_err(|fault| at(locate(text, &fault.path).unwrap_or(0), fault.cause))?;
     let folder = std::path::absolute(path)?.with_file_name("");
     let of_fleet = config
@@ -100,48 +109,30 @@ pub fn parse(text: &str, path: &Path) -> Result<Config> {
     Ok(config)
 }
 
-/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
-fn explain(message: &str) -> String {
-    let what = match message.split(" `").next() {
-        Some("unknown field") => "key",
-        Some("unknown variant") => "value",
-        _ => return without_url(message),
+fn explain(cause: Cause) -> String {
+    let (what, written, valid) = match cause {
+        Cause::UnknownKey(key, _) if has_key::<Budget>(&key) => {
+            return format!("`{key}` belongs in a budget, as in per-source = {{ {key} = … }}");
+        }
+        Cause::UnknownKey(key, _) if has_key::<Config>(&key) => {
+            return format!("`{key}` belongs at the top of the file, above the first table");
+        }
+        Cause::UnknownKey(written, valid) => ("key", written, valid),
+        Cause::UnknownValue(written, valid) => ("value", written, valid),
+        Cause::Other(message) => return message,
     };
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    let written = quoted.next().unwrap_or_default();
-    if what == "key" && is_key_of::<Budget>(written) {
-        return format!("`{written}` belongs in a budget, as in per-source = {{ {written} = … }}");
-    }
-    if what == "key" && is_key_of::<Config>(written) {
-        return format!("`{written}` belongs at the top of the file, above the first table");
-    }
-    let valid: Vec<_> = quoted.collect();
-    let nearest = nearest(written, valid.iter().copied()).unwrap_or_default();
+    let nearest = nearest(&written, valid.iter().copied()).unwrap_or_default();
     format!(
         "unknown {what} `{written}`; did you mean `{nearest}`? (valid here: {})",
         valid.join(", ")
     )
 }
 
-fn is_key_of<T: DeserializeOwned>(key: &str) -> bool {
-    let table = toml::Table::from_iter([(key.to_owned(), true.into())]);
-    !table.try_into::<T>().is_err_and(|error| error.message().starts_with("unknown field"))
-}
-
-/// serde quotes a value of the wrong type, and a URL may hold a password.
-fn without_url(message: &str) -> String {
-    match (message.split_once(" \""), message.rsplit_once("\", expected")) {
-        (Some((start, value)), Some((_, end))) if value.contains("://") => {
-            format!("{start}, expected{end}")
-        }
-        _ => message.to_owned(),
-    }
-}
-
 /// The offset of the value at `path`, or of the nearest one around it that the file spells out.
 fn locate(text: &str, path: &[Step]) -> Option<usize> {
     let root = DeValue::Table(DeTable::parse(text).ok()?.into_inner());
-    let (mut value, mut offset) = (&root, 0);
+    let mut value = &root;
+    let mut offset = 0;
     for step in path {
         let inner = match *step {
             Step::Key(key) => value.get(key),

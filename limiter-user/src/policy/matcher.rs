@@ -1,7 +1,7 @@
 //! The values that a rule matches packets on.
 
 use anyhow::{Context, Error, Result, ensure};
-use limiter_common::packet::{ICMP, ICMPV6, PROTOCOLS_WITH_PORTS, TCP, UDP, kind};
+use limiter_common::wire::packet::{ICMP, ICMPV6, PROTOCOLS_WITH_PORTS, TCP, UDP, kind};
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 
@@ -116,7 +116,8 @@ impl TryFrom<Written> for PortRange {
                 format!("`{text}` is not a port, or a range such as \"5300-5399\"")
             })
         };
-        let (first, last) = (port(first)?, port(last)?);
+        let first = port(first)?;
+        let last = port(last)?;
         ensure!(first <= last, "the port range `{text}` runs backwards");
         Ok(Self { first, last })
     }

@@ -14,5 +14,6 @@ pub mod network_set;
 pub mod overrides;
 pub mod reserved;
 pub mod rule;
+mod typed_toml;
 pub mod units;
 pub mod validate;

@@ -42,7 +42,8 @@ impl Network {
         let Some((address, prefix)) = text.split_once('/') else {
             return parse_address(text).map(|address| (address.into(), address));
         };
-        let (address, prefix) = (parse_address(address.trim_end())?, prefix.trim_start());
+        let address = parse_address(address.trim_end())?;
+        let prefix = prefix.trim_start();
         let prefix_len = match prefix.parse() {
             Ok(prefix_len) => prefix_len,
             Err(_) => ipnet::ip_mask_to_prefix(parse_address(prefix)?).ok()?,

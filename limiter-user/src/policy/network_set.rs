@@ -1,7 +1,8 @@
 //! A set of addresses, as sorted and merged ranges.
 
 use super::network::Network;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use ipnet::{IpSubnets, Ipv4Subnets, Ipv6Subnets};
+use std::net::IpAddr;
 
 /// The addresses from `first` to `last` of one family, as numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,22 +56,11 @@ impl Stretch {
     /// The fewest networks that cover exactly these addresses.
     pub fn networks(self) -> impl Iterator<Item = Network> {
         let Range { first, last } = self.range;
-        let (bits, mut next) = (WIDTHS[self.family] as u32 * 8, Some(first));
-        std::iter::from_fn(move || {
-            let start = next?;
-            let fits = (last - start).checked_add(1).map_or(128, u128::ilog2);
-            let host_bits = start.trailing_zeros().min(fits);
-            next = 1_u128
-                .checked_shl(host_bits)
-                .and_then(|size| start.checked_add(size))
-                .filter(|&next| next <= last);
-            let address = if self.is_v4() {
-                Ipv4Addr::from_bits(start as u32).into()
-            } else {
-                Ipv6Addr::from_bits(start).into()
-            };
-            Network::around(address, (bits - host_bits) as u8)
-        })
+        let subnets: IpSubnets = match self.is_v4() {
+            true => Ipv4Subnets::new((first as u32).into(), (last as u32).into(), 0).into(),
+            false => Ipv6Subnets::new(first.into(), last.into(), 0).into(),
+        };
+        subnets.filter_map(|net| Network::around(net.addr(), net.prefix_len()))
     }
 }
 
@@ -136,7 +126,8 @@ impl NetworkSet {
     pub fn without(&self, holes: &Self) -> Self {
         let mut rest = Self::default();
         for stretch in self.stretches() {
-            let (kept, mut next) = (&mut rest.families[stretch.family], Some(stretch.range.first));
+            let kept = &mut rest.families[stretch.family];
+            let mut next = Some(stretch.range.first);
             for Stretch { range: hole, .. } in holes.within(stretch) {
                 kept.extend(
                     next.filter(|&first| first < hole.first)

@@ -1,5 +1,6 @@
 //! Rates, sizes and lengths of time, as operators write them.
 
+use crate::clock::Timestamp;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 use std::{fmt, str::FromStr, time::Duration};
@@ -54,6 +55,15 @@ fn shorten(number: u64) -> String {
 pub struct Period(Duration);
 
 impl Period {
+    /// When something that begins `now` lapses. Without a period, never.
+    pub fn end(period: Option<Self>, now: Timestamp) -> Option<Timestamp> {
+        period.map(|period| now.plus(period.0))
+    }
+
+    /// Such as " for 1h".
+    pub fn suffix(period: Option<Self>) -> String {
+        period.map_or(String::new(), |period| format!(" for {period}"))
+    }
     pub const fn get(self) -> Duration {
         self.0
     }

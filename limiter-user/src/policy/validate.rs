@@ -6,7 +6,7 @@ use super::{
     matcher::Protocol,
     rule::Rule,
 };
-use limiter_common::{packet::kind, policy::MAX_RULES, tally::Tally};
+use limiter_common::{outcome::MAX_RULES, state::tally::Tally, wire::packet::kind};
 
 const MAX_DESTINATIONS: usize = 1000;
 const MAX_MULTIPLIER: u32 = 100_000;
@@ -52,7 +52,8 @@ fn each<T>(
 }
 
 pub fn validate(config: &Config) -> Result<(), Fault> {
-    let (source, subnet) = (config.source_lengths(), config.subnet_lengths());
+    let source = config.source_lengths();
+    let subnet = config.subnet_lengths();
     for (key, [v4, v6]) in [("source-prefix", source), ("subnet-prefix", subnet)] {
         let fits = (1..=32).contains(&v4) && (1..=128).contains(&v6);
         require(fits, key, "prefix lengths run from 1 to 32 for v4, and to 128 for v6")?;

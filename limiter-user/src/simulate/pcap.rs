@@ -1,11 +1,10 @@
 //! Reads pcap and pcapng files, and presents each packet as the NIC would have.
 
-use crate::traffic::ethernet::{ETHERNET_LEN, ethernet_header, ethernet_header_for};
+use crate::ethernet::{ETHERNET_LEN, ethernet_header, ethernet_header_for};
 use anyhow::{Context, Error, Result, bail};
-use limiter_common::{
-    frame::{Frame, Header, Headers},
-    outcome::Reason,
-    packet::Packet,
+use limiter_common::wire::{
+    header::{Header, Headers},
+    packet::{Frame, Packet},
 };
 use pcap_file::{
     DataLink,
@@ -49,22 +48,20 @@ impl<'a> Recorded<'a> {
         };
         let wire_len =
             original_len.max(bytes.len() as u32).saturating_sub(recorded - sent).min(1 << 20);
-        let (ethernet, rest) = (
-            Some(ethernet).filter(|_| sent != 0),
-            bytes.get(recorded as usize..).unwrap_or_default(),
-        );
+        let ethernet = Some(ethernet).filter(|_| sent != 0);
+        let rest = bytes.get(recorded as usize..).unwrap_or_default();
         Ok(Self { time, is_outgoing, wire_len, ran_out: Cell::new(false), ethernet, rest })
     }
 }
 
 impl Frame for Recorded<'_> {
-    fn parse(&self, packet: &mut Packet) -> Result<(), Reason> {
-        packet.read(self, self.wire_len)
+    fn copy<const N: usize>(&self, offset: u32, buffer: &mut [u8; N]) -> bool {
+        let bytes = self.ethernet.iter().flatten().chain(self.rest).skip(offset as usize);
+        buffer.iter_mut().zip(bytes).map(|(to, from)| *to = *from).count() > 0
     }
 
-    /// A capture does not tell it, so nothing counts as merged.
-    fn mtu(&self) -> u32 {
-        u32::MAX
+    fn has_ethernet(&self) -> bool {
+        self.ethernet.is_some()
     }
 
     fn has_socket(&self, _: &Packet) -> bool {
@@ -78,8 +75,8 @@ impl Headers for Recorded<'_> {
     }
 
     fn header<H: Header>(&self, offset: u32) -> Option<impl Deref<Target = H>> {
-        let (offset, ethernet) =
-            (offset as usize, self.ethernet.as_ref().map_or(&[][..], |header| header));
+        let offset = offset as usize;
+        let ethernet = self.ethernet.as_ref().map_or(&[][..], |header| header);
         let bytes = match offset.checked_sub(ethernet.len()) {
             Some(offset) => self.rest.get(offset..),
             None => ethernet.get(offset..),

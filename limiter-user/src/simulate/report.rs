@@ -1,14 +1,14 @@
 //! Adds up what became of a capture's packets, by rule and by source, in bounded memory.
 
 use crate::{
-    compile::{name_at, seat_of},
+    compile::{id_of, name_of},
     policy::{config::Config, name::Name, network::Network},
 };
 use foldhash::HashMap;
 use limiter_common::{
     address::Address,
-    outcome::{Count, Outcome, Reason},
-    policy::{NO_RULE, Policy},
+    outcome::{Count, Outcome, Reason, RuleId},
+    policy::Policy,
 };
 use serde::Serialize;
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
@@ -21,6 +21,8 @@ const SHOWN_SOURCES: usize = 100;
 pub struct Report {
     pub passed: u64,
     pub dropped: u64,
+    /// How many of the dropped packets would get a reply.
+    pub replies: u64,
     pub seconds: f64,
     pub rules: Vec<RuleReport>,
     /// Packets settled before any rule, or matched by none.
@@ -65,21 +67,22 @@ struct Source {
 
 #[derive(Default)]
 pub struct Ledger {
-    packets: BTreeMap<(u32, Reason), u64>,
-    sources: HashMap<(u32, Address), Source>,
+    pub replies: u64,
+    packets: BTreeMap<(RuleId, Reason), u64>,
+    sources: HashMap<(RuleId, Address), Source>,
     has_forgotten: bool,
 }
 
 impl Ledger {
     pub fn record(&mut self, outcome: Outcome, source: Address, len: u32, second: u64) {
-        *self.packets.entry((outcome.seat, outcome.reason)).or_default() += 1;
+        *self.packets.entry((outcome.rule, outcome.reason)).or_default() += 1;
         if source == Address::default() {
             return;
         }
         if self.sources.len() >= MAX_SOURCES {
             self.forget_lighter_half();
         }
-        let source = self.sources.entry((outcome.seat, source)).or_default();
+        let source = self.sources.entry((outcome.rule, source)).or_default();
         *if outcome.reason.refuses() { &mut source.dropped } else { &mut source.passed } += 1;
         if source.second != second {
             (source.second, source.this_second) = (second, Count::default());
@@ -98,9 +101,8 @@ impl Ledger {
     }
 
     /// Passed and dropped.
-    fn sums(&self, seat: Option<u32>) -> [u64; 2] {
-        let of_seat =
-            self.packets.iter().filter(|((own, _), _)| seat.is_none_or(|seat| seat == *own));
+    fn sums(&self, id: Option<RuleId>) -> [u64; 2] {
+        let of_seat = self.packets.iter().filter(|((own, _), _)| id.is_none_or(|id| id == *own));
         [false, true].map(|refused| {
             of_seat
                 .clone()
@@ -110,19 +112,19 @@ impl Ledger {
         })
     }
 
-    fn reasons(&self, seat: u32) -> BTreeMap<&'static str, u64> {
+    fn reasons(&self, id: RuleId) -> BTreeMap<&'static str, u64> {
         self.packets
             .iter()
-            .filter(|((own, _), _)| *own == seat)
+            .filter(|((own, _), _)| *own == id)
             .map(|((_, reason), &packets)| (reason.name(), packets))
             .collect()
     }
 
-    fn rule(&self, rule: Name, seat: u32) -> RuleReport {
+    fn rule(&self, rule: Name, id: RuleId) -> RuleReport {
         let mut peaks: Vec<_> = self
             .sources
             .iter()
-            .filter(|((own, _), _)| *own == seat)
+            .filter(|((own, _), _)| *own == id)
             .map(|(_, source)| source.peak)
             .collect();
         peaks.sort_unstable_by_key(|peak| peak.packets);
@@ -131,12 +133,12 @@ impl Ledger {
                 .get((peaks.len() * percent).div_ceil(100).saturating_sub(1))
                 .map_or(0, |peak| peak.packets)
         };
-        let [passed, dropped] = self.sums(Some(seat));
+        let [passed, dropped] = self.sums(Some(id));
         RuleReport {
             rule,
             passed,
             dropped,
-            reasons: self.reasons(seat),
+            reasons: self.reasons(id),
             peak_packets_per_second: percentile(100),
             peak_bytes_per_second: peaks.iter().map(|peak| peak.bytes).max().unwrap_or(0),
             median_peak_packets_per_second: percentile(50),
@@ -158,9 +160,9 @@ impl Ledger {
         sources.sort_unstable_by_key(|&(key, source)| {
             (Reverse((source.dropped, source.peak.packets)), key)
         });
-        let source = |(&(seat, address), source): (&(u32, Address), &Source)| SourceReport {
+        let source = |(&(id, address), source): (&(RuleId, Address), &Source)| SourceReport {
             source: config.source_of(address.into()),
-            rule: name_at(policy, seat),
+            rule: name_of(policy, id),
             passed: source.passed,
             dropped: source.dropped,
             peak_packets_per_second: source.peak.packets,
@@ -170,13 +172,14 @@ impl Ledger {
         Report {
             passed,
             dropped,
+            replies: self.replies,
             seconds: elapsed.as_secs_f64(),
             rules: config
                 .rules
                 .iter()
-                .filter_map(|rule| Some(self.rule(rule.name.clone(), seat_of(policy, &rule.name)?)))
+                .filter_map(|rule| Some(self.rule(rule.name.clone(), id_of(policy, &rule.name)?)))
                 .collect(),
-            without_rule: self.reasons(NO_RULE),
+            without_rule: self.reasons(RuleId::NONE),
             sources: sources.into_iter().take(SHOWN_SOURCES).map(source).collect(),
             warnings,
         }

@@ -1,6 +1,6 @@
 //! Allowlist and denylist entries.
 
-use super::{Store, Text};
+use super::database::{EntryId, Store, Text, Withdrawn};
 use crate::{
     clock::Timestamp,
     policy::{
@@ -9,18 +9,8 @@ use crate::{
     },
 };
 use anyhow::Result;
-use rusqlite::Row;
+use rusqlite::{OptionalExtension, Row};
 use std::{net::IpAddr, ops::Range};
-
-pub type EntryId = i64;
-
-/// Entries that were removed or replaced.
-#[derive(Default)]
-pub struct Withdrawn {
-    pub entries: Vec<(EntryId, Network)>,
-    /// Set if any entry may have changed.
-    pub all: bool,
-}
 
 const COLUMNS: &str = "id, list, network, origin, expires, note";
 
@@ -49,8 +39,7 @@ impl Store {
         Ok(())
     }
 
-    /// Says whether there was one.
-    pub fn remove_entry(&self, list: List, network: Network, origin: Origin) -> Result<bool> {
+    pub fn remove_entry(&self, list: List, network: Network, origin: Origin) -> Result<()> {
         let mut delete = self.db.prepare_cached(
             "DELETE FROM entries WHERE network = ? AND list = ? AND origin = ? RETURNING id",
         )?;
@@ -58,12 +47,13 @@ impl Store {
         let ids = delete.query_map((Text(network), Text(list), Text(origin)), |row| row.get(0))?;
         let removed = ids.collect::<Result<Vec<EntryId>, _>>()?.pop();
         self.withdrawn.borrow_mut().entries.extend(removed.map(|id| (id, network)));
-        Ok(removed.is_some())
+        Ok(())
     }
 
     /// It counts as no change, since the kernel's tables let them lapse by themselves.
-    pub fn remove_expired_entries(&self, now: Timestamp) -> Result<usize> {
-        Ok(self.db.execute("DELETE FROM entries WHERE expires <= ?", [now])?)
+    pub fn remove_expired_entries(&self, now: Timestamp) -> Result<()> {
+        self.db.execute("DELETE FROM entries WHERE expires <= ?", [now])?;
+        Ok(())
     }
 
     pub fn has_expired_entries(&self, now: Timestamp) -> Result<bool> {
@@ -81,9 +71,12 @@ impl Store {
         self.withdrawn.take()
     }
 
-    pub fn has_lasting_entry(&self, list: List, network: Network, origin: Origin) -> Result<bool> {
-        let mut select = self.db.prepare_cached("SELECT 1 FROM entries WHERE network = ? AND list = ? AND origin = ? AND expires IS NULL")?;
-        Ok(select.exists((Text(network), Text(list), Text(origin)))?)
+    pub fn entry(&self, list: List, network: Network, origin: Origin) -> Result<Option<Entry>> {
+        let mut select = self.db.prepare_cached(&format!(
+            "SELECT {COLUMNS} FROM entries WHERE network = ? AND list = ? AND origin = ?"
+        ))?;
+        let row = select.query_row((Text(network), Text(list), Text(origin)), read).optional()?;
+        Ok(row.map(|(_, _, entry)| entry))
     }
 
     /// The id that the next entry will have at least.

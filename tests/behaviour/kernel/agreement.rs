@@ -1,12 +1,17 @@
 //! Gives the program and the model the same seeded policies and packets.
 
-use super::model::{Budget, Model, Rule};
+use super::model::{BAN_FOR, BAN_WITHIN, Budget, Model, Rule};
 use fastrand::Rng;
 use limiter_tests::{
     frame::{ACK, Frame, SYN, address},
     kernel::Kernel,
+    net::Namespace,
 };
-use std::{collections::BTreeMap, fmt::Write};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+    net::{SocketAddr, UdpSocket},
+};
 
 fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
     *random.choice(options).unwrap()
@@ -41,6 +46,8 @@ fn rule(random: &mut Rng) -> Rule {
         }),
         observe: random.u8(..6) == 0,
         budgets: [1, 3, 3].map(|one_in| sometimes(random, one_in, budget)),
+        established: None,
+        ban: None,
     }
 }
 
@@ -78,8 +85,14 @@ pub fn as_toml(model: &Model) -> String {
         lines.extend(
             rule.source_ports.map(|(low, high)| format!("source-ports = ['{low}-{high}']")),
         );
+        lines.extend(rule.ban.map(|drops| {
+            format!("ban = {{ drops = {drops}, within = '{BAN_WITHIN}s', for = '{BAN_FOR}s' }}")
+        }));
         lines.extend(rule.to.map(|network| format!("to = ['{network}']")));
-        for (key, budget) in ["per-source", "per-subnet", "total"].into_iter().zip(rule.budgets) {
+        for (key, budget) in ["per-source", "per-subnet", "total", "established"]
+            .into_iter()
+            .zip(rule.budgets.into_iter().chain([rule.established]))
+        {
             let Some(Budget { packets, bytes }) = budget else { continue };
             lines
                 .extend(packets.map(|(rate, burst)| {
@@ -91,6 +104,9 @@ pub fn as_toml(model: &Model) -> String {
         }
         writeln!(text, "{}", lines.join("\n")).unwrap();
     }
+    text.extend(model.tier.map(|network| {
+        format!("[[tier]]\nname = 'nat'\nnetworks = ['{network}']\nmultiplier = 2\n")
+    }));
     text
 }
 
@@ -120,56 +136,96 @@ pub fn frame(random: &mut Rng) -> Frame {
     }
 }
 
+/// Sends `count` frames, each after its pause in nanoseconds, and gives the reasons that came up.
+#[track_caller]
+fn assert_agreement(
+    seed: u64,
+    mut model: Model,
+    count: usize,
+    mut next: impl FnMut() -> (i64, Frame),
+) -> BTreeSet<&'static str> {
+    let config = as_toml(&model);
+    let kernel = Kernel::new(&config);
+    let mut expected = BTreeMap::<_, (u64, u64)>::new();
+    let mut now = 0;
+    for _ in 0..count {
+        let (pause, frame) = next();
+        now += pause;
+        let (position, reason) = model.decide(&frame, now);
+        let refused = ["malformed", "denylist", "banned", "per_source", "per_subnet", "total"]
+            .contains(&reason);
+        let observed = position.is_some_and(|position| model.rules[position].observe);
+        let verdict = if !refused {
+            "pass"
+        } else if observed {
+            "would_drop"
+        } else {
+            "drop"
+        };
+        assert_eq!(
+            kernel.at(now as u64).passes(&frame),
+            verdict != "drop",
+            "seed {seed}: {reason} at {now}: {frame:?}\n{config}"
+        );
+        let rule = position.map_or(String::new(), |position| position.to_string());
+        let count = expected.entry((rule, verdict, reason)).or_default();
+        *count = (count.0 + 1, count.1 + frame.bytes().len() as u64);
+    }
+    let counted =
+        kernel.counts().into_iter().map(|(key, count)| (key, (count.packets, count.bytes)));
+    assert_eq!(counted.collect::<BTreeMap<_, _>>(), expected, "seed {seed}\n{config}");
+    expected.into_keys().map(|(.., reason)| reason).collect()
+}
+
 #[test]
 fn verdicts_and_counters_agree_with_a_plain_model() {
-    let mut reasons_seen = std::collections::BTreeSet::new();
+    let mut reasons_seen = BTreeSet::new();
     for seed in 0..12 {
         let random = &mut Rng::with_seed(seed);
-        let mut model = model(random);
-        let (config, mut now) = (as_toml(&model), 0);
-        let kernel = Kernel::new(&config);
-        let mut expected = BTreeMap::<_, (u64, u64)>::new();
+        let model = model(random);
         // Under two seconds in all, so that nobody becomes known.
-        for _ in 0..1500 {
-            now += pick(random, &[0, 0, 1, 999, 2_000_003, 4_000_000]);
-            let frame = frame(random);
-            let (position, reasons) = model.decide(&frame, now);
-            let refused = ["malformed", "denylist", "per_source", "per_subnet", "total"]
-                .contains(&reasons[0]);
-            let observed = position.is_some_and(|position| model.rules[position].observe);
-            let verdict = if !refused {
-                "pass"
-            } else if observed {
-                "would_drop"
-            } else {
-                "drop"
-            };
-            kernel.at(now as u64);
-            let reason = if reasons.len() > 1 {
-                kernel.reason(&frame)
-            } else {
-                assert_eq!(
-                    kernel.passes(&frame),
-                    verdict != "drop",
-                    "seed {seed}: {reasons:?} {frame:?}\n{config}"
-                );
-                reasons[0]
-            };
-            assert!(reasons.contains(&reason), "seed {seed}: {reason} is none of {reasons:?}");
-            let count = expected
-                .entry((
-                    position.map_or(String::new(), |position| position.to_string()),
-                    verdict,
-                    reason,
-                ))
-                .or_default();
-            *count = (count.0 + 1, count.1 + frame.bytes().len() as u64);
-            reasons_seen.insert(reason);
-        }
-        assert!(now < 2_000_000_000);
-        let counted =
-            kernel.counts().into_iter().map(|(key, count)| (key, (count.packets, count.bytes)));
-        assert_eq!(counted.collect::<BTreeMap<_, _>>(), expected, "seed {seed}\n{config}");
+        let next = || (pick(random, &[0, 0, 1, 999, 2_000_003, 4_000_000]), frame(random));
+        reasons_seen.extend(assert_agreement(seed, model, 1500, next));
     }
     assert_eq!(reasons_seen.len(), 9, "{reasons_seen:?}");
+}
+
+#[test]
+fn known_sources_bans_tiers_and_sockets_agree_with_the_model_over_many_minutes() {
+    let host = Namespace::default();
+    host.ip("address add 192.0.2.1/32 dev lo");
+    host.ip("route add 10.0.0.0/8 dev lo");
+    let connected = Frame { port: 1, source_port: 2, ..Frame::from("10.0.1.1") };
+    let ends = (
+        (connected.source, connected.source_port).into(),
+        (connected.destination, connected.port).into(),
+    );
+    // The program looks for sockets in the namespace of whoever runs it.
+    let reasons_seen = host.enter(|| {
+        let socket = UdpSocket::bind::<SocketAddr>(ends.1).unwrap();
+        socket.connect::<SocketAddr>(ends.0).unwrap();
+        let run = |seed| {
+            let random = &mut Rng::with_seed(seed);
+            let mut model =
+                Model { tier: "10.0.0.0/31".parse().ok(), sockets: vec![ends], ..model(random) };
+            for rule in &mut model.rules {
+                rule.established = sometimes(random, 2, budget);
+                rule.ban = sometimes(random, 3, |random| random.i64(1..5));
+            }
+            // With a shared budget anywhere, every admitted packet counts towards being known.
+            model.rules[0].budgets[2] = Some(budget(random));
+            let next = || {
+                // Whole tenths of a second keep clear of the edges that the program rounds.
+                let pause = if random.u8(..25) == 0 {
+                    pick(random, &[300, 300, 2700, 9000]) * 1_000_000
+                } else {
+                    0
+                };
+                (pause, if random.u8(..4) == 0 { connected.clone() } else { frame(random) })
+            };
+            assert_agreement(seed, model, 5000, next)
+        };
+        (0..6).flat_map(run).collect::<BTreeSet<_>>()
+    });
+    assert_eq!(reasons_seen.len(), 11, "{reasons_seen:?}");
 }

@@ -1,4 +1,4 @@
-use limiter_common::ban::MAX_BANS;
+use limiter_common::state::ban::MAX_BANS;
 use limiter_tests::{
     frame::{Frame, forge, scattered},
     kernel::{Kernel, MILLISECOND, SECOND, one_rule},
@@ -54,5 +54,5 @@ fn bans_are_capped_in_number() {
         kernel.passes_bytes(&bytes);
     }
     assert_eq!(kernel.datapath.bans.all().unwrap().len(), MAX_BANS);
-    assert_eq!(kernel.datapath.maps().sum(|cpu| cpu.bans_missed).unwrap(), 50);
+    assert_eq!(kernel.datapath.maps().sum(|cpu| cpu.own.bans_missed).unwrap(), 50);
 }

@@ -5,6 +5,7 @@ mod algorithms;
 mod bans;
 mod crowding;
 mod known;
+mod layout;
 mod lists;
 mod model;
 mod rates;

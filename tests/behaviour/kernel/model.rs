@@ -3,7 +3,10 @@
 
 use ipnet::IpNet;
 use limiter_tests::frame::{ACK, Frame, SYN};
-use std::{collections::HashMap, net::IpAddr};
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
@@ -21,6 +24,9 @@ pub struct Rule {
     pub observe: bool,
     /// Per source, per subnet, total.
     pub budgets: [Option<Budget>; 3],
+    pub established: Option<Budget>,
+    /// So many drops within [`BAN_WITHIN`] ban a source for [`BAN_FOR`].
+    pub ban: Option<i64>,
 }
 
 #[derive(Debug, Default)]
@@ -30,7 +36,30 @@ pub struct Model {
     pub rules: Vec<Rule>,
     /// Billionths of a token, and when they were counted.
     pub buckets: HashMap<String, (i64, i64)>,
+    /// Its budgets per source and per subnet count double.
+    pub tier: Option<IpNet>,
+    /// The peer and the own end of each connected UDP socket of the host.
+    pub sockets: Vec<(SocketAddr, SocketAddr)>,
+    /// Drops so far, and when the first was.
+    pub offences: HashMap<String, (i64, i64)>,
+    pub banned_until: HashMap<String, i64>,
+    pub visitors: HashMap<String, Visitor>,
+    /// For each shared budget, the seconds in which its latest shortage began and was last seen.
+    pub shortages: HashMap<String, (i64, i64)>,
 }
+
+/// In whole seconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Visitor {
+    visits: i64,
+    /// The first visit or, once there were three, the third.
+    since: i64,
+    last: i64,
+}
+
+pub const BAN_WITHIN: i64 = 2;
+pub const BAN_FOR: i64 = 3;
+const SECOND: i64 = 1_000_000_000;
 
 const TOKEN: i64 = 1_000_000_000;
 
@@ -67,8 +96,8 @@ fn network(address: IpAddr, [v4, v6]: [u8; 2]) -> String {
 }
 
 impl Model {
-    /// The rule's position, and the reasons of which the program may give any.
-    pub fn decide(&mut self, frame: &Frame, now: i64) -> (Option<usize>, Vec<&'static str>) {
+    /// The rule's position, and the reason.
+    pub fn decide(&mut self, frame: &Frame, now: i64) -> (Option<usize>, &'static str) {
         let listed = |list: &[IpNet]| list.iter().any(|network| network.contains(&frame.source));
         let is_neighborly = frame.protocol == 58
             && frame.hop_limit == 255
@@ -84,46 +113,170 @@ impl Model {
             (hides_ports, "malformed"),
         ];
         if let Some((_, reason)) = settled.into_iter().find(|(holds, _)| *holds) {
-            return (None, vec![reason]);
+            return (None, reason);
         }
         match self.rules.iter().position(|rule| rule.matches(frame)) {
-            None => (None, vec!["no_rule"]),
+            None => (None, "no_rule"),
             Some(position) => (Some(position), self.spend(position, frame, now)),
         }
     }
 
-    /// All sources are strangers here, who may take half of a shared burst.
-    fn spend(&mut self, position: usize, frame: &Frame, now: i64) -> Vec<&'static str> {
-        let owners = [
-            ("per_source", network(frame.source, [32, 64]), 1),
-            ("per_subnet", network(frame.source, [24, 48]), 2),
-            ("total", String::new(), 2),
-        ];
-        let (mut refusals, mut charges) = (Vec::new(), Vec::new());
-        for ((reason, owner, share), budget) in owners.into_iter().zip(self.rules[position].budgets)
-        {
-            let Some(Budget { packets, bytes }) = budget else { continue };
-            for (unit, limit, cost, needs) in
-                [("packets", packets, 1, TOKEN), ("bytes", bytes, frame.bytes().len() as i64, 1)]
-            {
-                let Some((rate, burst)) = limit else { continue };
-                let (key, full) =
-                    (format!("{position} {reason} {owner} {unit}"), burst * TOKEN / share);
-                let tokens = self
-                    .buckets
-                    .get(&key)
-                    .map_or(full, |(tokens, then)| full.min(tokens + (now - then) * rate));
-                if tokens < needs {
-                    refusals.push(reason);
-                }
-                charges.push((reason, key, tokens - cost * TOKEN));
+    fn spend(&mut self, position: usize, frame: &Frame, now: i64) -> &'static str {
+        let rule = &self.rules[position];
+        let (budgets, established) = (rule.budgets, rule.established);
+        let multiplier =
+            if self.tier.is_some_and(|tier| tier.contains(&frame.source)) { 2 } else { 1 };
+        let ban = rule.ban.filter(|_| multiplier == 1);
+        let own = format!("{position} {}", network(frame.source, [32, 64]));
+        if self.banned_until.get(&own).is_some_and(|&until| now < until) && ban.is_some() {
+            return "banned";
+        }
+        let Err(refusal) = self.ask_budgets(position, budgets, multiplier, frame, now) else {
+            return "within_limit";
+        };
+        let ends = (
+            SocketAddr::new(frame.source, frame.source_port),
+            SocketAddr::new(frame.destination, frame.port),
+        );
+        let has_socket = frame.protocol == 17
+            && frame.fragment.unwrap_or(0) == 0
+            && self.sockets.contains(&ends);
+        let bucket = Bucket {
+            key: format!("{own} established"),
+            budget: established,
+            multiplier: 1,
+            quarters: 4,
+        };
+        if has_socket && established.is_some() && self.take(&bucket, frame, now, true) {
+            return "established";
+        }
+        if let Some(drops) = ban.filter(|_| refusal == "per_source") {
+            let earlier =
+                self.offences.remove(&own).filter(|(_, first)| now < first + BAN_WITHIN * SECOND);
+            let (count, first) = earlier.unwrap_or((0, now));
+            if count + 1 < drops {
+                self.offences.insert(own, (count + 1, first));
+            } else {
+                self.banned_until.insert(own, now + BAN_FOR * SECOND);
             }
         }
-        // A packet pays each budget up to the first that refuses it, and none if the total does.
-        let pays = |reason: &&str| !refusals.contains(&"total") && !refusals.contains(reason);
-        for (_, key, left) in charges.into_iter().take_while(|(reason, ..)| pays(reason)) {
-            self.buckets.insert(key, (left, now));
-        }
-        if refusals.is_empty() { vec!["within_limit"] } else { refusals }
+        refusal
     }
+
+    fn ask_budgets(
+        &mut self,
+        position: usize,
+        budgets: [Option<Budget>; 3],
+        multiplier: i64,
+        frame: &Frame,
+        now: i64,
+    ) -> Result<(), &'static str> {
+        let second = now / SECOND;
+        let source = network(frame.source, [32, 64]);
+        let visitor = self.visitors.entry(source.clone()).or_default();
+        if second - visitor.last > 600 {
+            *visitor = Visitor::default();
+        }
+        if visitor.visits == 3 && (budgets[1].is_some() || budgets[2].is_some()) {
+            visitor.last = second;
+        }
+        let visitor = *visitor;
+        let shared = |key: String, budget, multiplier| {
+            let shortage = self.shortages.get(&key).filter(|(_, last)| second - last <= 2);
+            let known_for = shortage.map_or(second, |(began, _)| *began) - visitor.since;
+            let quarters = if visitor.visits < 3 || known_for < 0 {
+                2
+            } else if known_for < 120 {
+                3
+            } else {
+                4
+            };
+            Bucket { key, budget, multiplier, quarters }
+        };
+        let own = Bucket {
+            key: format!("{position} {source}"),
+            budget: budgets[0],
+            multiplier,
+            quarters: 4,
+        };
+        let subnet = shared(
+            format!("{position} subnet {}", network(frame.source, [24, 48])),
+            budgets[1],
+            multiplier,
+        );
+        let total = shared(format!("{position} total"), budgets[2], 1);
+        let steps = [
+            (&total, "total", false),
+            (&own, "per_source", true),
+            (&subnet, "per_subnet", true),
+            (&total, "total", true),
+        ];
+        for (bucket, reason, spends) in
+            steps.into_iter().skip(usize::from(self.rules[position].ban.is_some()))
+        {
+            if !self.take(bucket, frame, now, spends) {
+                let shortage =
+                    self.shortages.get(&bucket.key).filter(|(_, last)| second - last <= 2);
+                self.shortages.insert(
+                    bucket.key.clone(),
+                    (shortage.map_or(second, |(began, _)| *began), second),
+                );
+                return Err(reason);
+            }
+        }
+        let last_shortage = [subnet, total]
+            .iter()
+            .filter_map(|bucket| self.shortages.get(&bucket.key))
+            .map(|(_, last)| *last)
+            .max();
+        if last_shortage.is_none_or(|last| second - last > 2)
+            && (visitor.visits == 0 || visitor.last != second)
+        {
+            let (visits, since) = match visitor.visits {
+                3 => (3, visitor.since),
+                _ if visitor.visits == 0 || last_shortage >= Some(visitor.since) => (1, second),
+                1 => (2, visitor.since),
+                _ => (3, second),
+            };
+            self.visitors.insert(source, Visitor { visits, since, last: second });
+        }
+        Ok(())
+    }
+
+    /// Whether the bucket has room for the frame's packet and its bytes.
+    fn take(&mut self, bucket: &Bucket, frame: &Frame, now: i64, spends: bool) -> bool {
+        let Some(Budget { packets, bytes }) = bucket.budget else { return true };
+        let mut charges = Vec::new();
+        for (unit, limit, cost, needs) in
+            [("packets", packets, 1, TOKEN), ("bytes", bytes, frame.bytes().len() as i64, 1)]
+        {
+            let Some((rate, burst)) = limit else { continue };
+            let key = format!("{} {unit}", bucket.key);
+            let full = burst * bucket.multiplier * TOKEN;
+            let refilled = |&(tokens, then): &(i64, i64)| {
+                full.min(tokens + (now - then) * rate * bucket.multiplier)
+            };
+            // Tokens are kept unscaled, since a subnet's bucket also serves sources outside the tier.
+            let tokens = self
+                .buckets
+                .get(&key)
+                .map_or(full, |&(tokens, then)| refilled(&(tokens * bucket.multiplier, then)));
+            let kept_for_others =
+                full - (burst * bucket.quarters + 3) / 4 * bucket.multiplier * TOKEN;
+            if tokens - kept_for_others < needs {
+                return false;
+            }
+            charges.push((key, ((tokens - cost * TOKEN) / bucket.multiplier, now)));
+        }
+        self.buckets.extend(charges.into_iter().filter(|_| spends));
+        true
+    }
+}
+
+struct Bucket {
+    key: String,
+    budget: Option<Budget>,
+    multiplier: i64,
+    /// How much of the burst this source may use.
+    quarters: i64,
 }

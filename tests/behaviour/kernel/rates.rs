@@ -1,11 +1,13 @@
+use limiter_common::policy::matchers::RuleBit;
 use limiter_tests::{
     assert_near,
     frame::Frame,
     kernel::{Kernel, MILLISECOND, SECOND, one_rule, test_run},
     traffic::on_two_cpus,
 };
-use limiter_user::{clock::Timestamp, policy::overrides::Overrides};
+use limiter_user::{clock::Timestamp, datapath::TimeSource, policy::overrides::Overrides};
 use serde_json::json;
+use std::time::Instant;
 
 fn per_source(budget: &str) -> String {
     one_rule(&format!("per-source = {{ {budget} }}"))
@@ -176,5 +178,33 @@ fn a_frame_that_a_total_refuses_for_its_bytes_spends_no_packet() {
                 .passed_of(99, &Frame::from("198.51.100.7"))),
             [10, 10]
         );
+    }
+}
+
+/// Every other test here supplies the clock. This is the one that is read once a tick.
+#[test]
+fn the_kernels_own_clock_holds_the_rate_on_two_cpus() {
+    for (budget, burst) in [("per-source", 100.0), ("total", 50.0)] {
+        let kernel = Kernel::with_time(
+            &one_rule(&format!("{budget} = {{ rate = '500/s', burst = 100 }}")),
+            TimeSource::Kernel,
+        );
+        assert!(!kernel.datapath.policy().rule(RuleBit::at(0), 0).needs_precise_clock.is_set());
+        let program = kernel.xdp();
+        let bytes = Frame::from("198.51.100.7").bytes();
+        // The time for which a CPU kept sending. While one is held up, tokens may go unused.
+        let start = Instant::now();
+        let busy_seconds = on_two_cpus(|_| {
+            let mut busy = 0.0;
+            while start.elapsed().as_secs_f64() < 1.0 {
+                let round = Instant::now();
+                test_run(program, &bytes, 1);
+                busy += round.elapsed().as_secs_f64().min(0.05);
+            }
+            busy
+        });
+        let most = burst + 500.0 * start.elapsed().as_secs_f64();
+        let passed = kernel.counts()[&("all".into(), "pass", "within_limit")].packets as f64;
+        assert!((500.0 * 0.8 * busy_seconds[0]..=most).contains(&passed), "{passed} of {most}");
     }
 }

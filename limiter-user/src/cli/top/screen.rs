@@ -1,9 +1,9 @@
 //! Draws the live view.
 
-use super::{NO_DOMINANT_SOURCE, cells, short};
+use super::cells::{NO_DOMINANT_SOURCE, cells, short};
 use crate::{
     api::{
-        sightings::{Talker, Top},
+        traffic::{Talker, Top},
         types::{Status, Traffic},
     },
     cli::output::or_dash,

@@ -15,6 +15,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 pub const ROUNDS: usize = 11;
 pub const SPOOFED: u32 = u32::MAX;
 pub const PER_SOURCE: &str = "per-source = { rate = '100/s' }";
+const PASSING: &str = "A packet that passes, one rule";
 /// Long enough for the start of a run not to matter.
 const NANOSECONDS_A_RUN: f64 = 1e8;
 
@@ -80,8 +81,11 @@ pub fn measure<K: Ord + Copy + Send + Sync>(
 }
 
 pub fn run() {
-    let mut baselines = Baselines::default();
-    baselines.deny((20..30).map(|n| (Ipv4Addr::new(n, 7, 0, 0), 24)));
+    let [baselines, lenient] = [10_000_000, 1].map(|packet_cost| {
+        let mut baselines = Baselines::with_packet_cost(packet_cost);
+        baselines.deny((20..30).map(|n| (Ipv4Addr::new(n, 7, 0, 0), 24)));
+        baselines
+    });
     let (floor, textbook) = (baselines.program("floor"), baselines.program("textbook"));
     let plain = limiter(&one_rule(PER_SOURCE));
     let spent = limiter(&one_rule(&format!("{PER_SOURCE}\ntotal = {{ rate = '10k/s' }}")));
@@ -98,15 +102,23 @@ pub fn run() {
 
     let traffic = [
         ("One flooding source", 1, &plain),
+        ("8 sources", 8, &plain),
+        ("1,000 sources", 1000, &plain),
         ("10,000 sources", 10_000, &plain),
         ("Spoofed, per-source budget only", SPOOFED, &plain),
         ("Spoofed, total spent", SPOOFED, &spent),
+        ("Spoofed, total spent, 100,000 sources known", SPOOFED, &popular),
+        ("Built-in policy, 8 sources", 8, &builtin),
+        ("Built-in policy, 10,000 sources", 10_000, &builtin),
+        (PASSING, 1, &roomy),
     ];
+    let with_options = &Frame { options: 1, ..v4.clone() };
+    let long = &Frame { payload: vec![0; 1400], ..v4.clone() };
     let others = [
-        ("Spoofed, total spent, 100,000 sources known", &popular, v4, SPOOFED),
-        ("Passed, per-source budget", &roomy, v4, 1),
-        ("UDP from 10,000 sources, built-in policy", &builtin, v4, 10_000),
-        ("Forged ACKs from one address and port, built-in policy", &builtin, ack, 1),
+        ("One flooding source, with IP options", &plain, with_options, 1),
+        ("One flooding source, 1,400 bytes", &plain, long, 1),
+        ("Passed under a total", &roomy_total, v4, 1000),
+        ("Forged ACKs from one address, built-in policy", &builtin, ack, 1),
         (
             "Spoofed ACKs over a spent total, each looked up for `established`",
             &guarded,
@@ -116,6 +128,7 @@ pub fn run() {
     ];
     let mut cases = vec![(("", "floor"), Case { program: floor, frame: v4, sources: 1 })];
     for (name, sources, kernel) in traffic {
+        let textbook = if name == PASSING { lenient.program("textbook") } else { textbook };
         cases.push(((name, "textbook"), Case { program: textbook, frame: v4, sources }));
         cases.push(((name, "v4"), Case { program: kernel.xdp(), frame: v4, sources }));
         cases.push(((name, "v6"), Case { program: kernel.xdp(), frame: v6, sources }));
@@ -146,10 +159,13 @@ pub fn run() {
     for (name, ..) in others {
         println!("| {name} | {} ns |", net(name, "v4"));
     }
+
     heading("The work of two CPUs ÷ that of one", &["Traffic", "Result"]);
-    for (name, sources, kernel) in
-        traffic.into_iter().chain([("All passed under one total", 1, &roomy_total)])
-    {
+    for (name, sources, kernel) in [0, 3, 4, 5].map(|row| traffic[row]).into_iter().chain([(
+        "All passed under one total",
+        1,
+        &roomy_total,
+    )]) {
         println!(
             "| {name} | {:.2} |",
             scaling(&Case { program: kernel.xdp(), frame: v4, sources })

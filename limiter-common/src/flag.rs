@@ -1,0 +1,41 @@
+//! Truth values where the kernel has only integers.
+
+use bytemuck::{Pod, Zeroable};
+
+/// A `bool` that can stand in a map, where any bits may be found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Flag(u32);
+
+impl Flag {
+    #[inline(always)]
+    pub fn is_set(self) -> bool {
+        self.0 != 0
+    }
+}
+
+impl From<bool> for Flag {
+    #[inline(always)]
+    fn from(is_set: bool) -> Self {
+        Self(is_set.into())
+    }
+}
+
+/// What a [`verified_once`](crate::verified_once) function can return.
+pub trait Returned: Into<u64> {
+    fn from_register(bits: u64) -> Self;
+}
+
+impl Returned for u64 {
+    #[inline(always)]
+    fn from_register(bits: u64) -> Self {
+        bits
+    }
+}
+
+impl Returned for bool {
+    #[inline(always)]
+    fn from_register(bits: u64) -> Self {
+        bits != 0
+    }
+}

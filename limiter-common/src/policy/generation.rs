@@ -1,0 +1,126 @@
+//! One generation of the policy.
+
+use super::{
+    grouping::Grouping,
+    matchers::{Matchers, RuleBit},
+    ranges::{Cell, Listing, Shape, SmallTable},
+    rule::Rule,
+};
+use crate::{
+    address::Address,
+    flag::Flag,
+    outcome::{MAX_RULES, RULE_IDS},
+    state::{bucket::Budget, hash::Hash},
+    time::Time,
+    wire::packet::Packet,
+};
+use bytemuck::{Pod, Zeroable};
+use core::hint::cold_path;
+
+pub const MAX_NAME_LEN: usize = 64;
+/// A rule changes when a timed override lapses: its mode, or a budget from this host or its fleet.
+const MAX_VERSIONS: usize = 16;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Policy {
+    /// Counts generations from one.
+    pub serial: u64,
+    /// Keys the hash, so that nobody can aim at another source's slot.
+    pub seed: [u64; 2],
+    pub bucket_sets: u32,
+    pub known_sets: u32,
+    pub mode: TimedMode,
+    /// Set if any rule has a budget that sources share.
+    pub shares_budgets: Flag,
+    pub bulk_slot: u32,
+    /// Lists too large for `lists`. They have a map of their own, which generations share.
+    pub bulk: Shape,
+    pub grouping: Grouping,
+    pub replies_per_source: Budget,
+    pub replies_in_all: Budget,
+
+    /// The rules by [`RuleBit::index`], then what each becomes as its timed overrides lapse.
+    pub rules: [[Rule; MAX_RULES]; MAX_VERSIONS],
+    pub lists: SmallTable,
+    pub matchers: Matchers,
+    /// The name for each rule id, zero-padded, for the next daemon to read.
+    pub names: [[u8; MAX_NAME_LEN]; RULE_IDS],
+}
+
+impl Policy {
+    /// The rule, with the overrides in force at `now`.
+    #[inline(always)]
+    pub fn rule(&self, bit: RuleBit, now: Time) -> &Rule {
+        let first_version = &self.rules[0][bit.index()];
+        if now < first_version.until {
+            return first_version;
+        }
+        cold_path();
+        &self.rules[version_in_force(self, bit.index() as u64, now) as usize % MAX_VERSIONS]
+            [bit.index()]
+    }
+
+    /// The rule that matches a packet from a source on no list, if it is plain and quickly found.
+    #[inline(always)]
+    pub fn plain_rule(&self, packet: &Packet, now: Time) -> Option<&Rule> {
+        let rule = &self.rules[0][self.matchers.first_candidate(packet)?.index()];
+        (now < rule.plain_until).then_some(rule)
+    }
+
+    /// All that the lists say about `address`. `bulk` gives a cell of the bulk table.
+    #[inline(always)]
+    pub fn listing<'a>(&self, address: Address, bulk: impl Fn(u32) -> Option<&'a Cell>) -> Listing {
+        let listing = self.lists.look_up(address);
+        if listing.hides_bulk.is_set() {
+            return listing;
+        }
+        self.bulk.look_up(address, bulk).map_or(listing, |bulk| listing.merge(*bulk))
+    }
+
+    /// The address that stands for all of the same source.
+    #[inline(always)]
+    pub fn source_of(&self, address: Address) -> Address {
+        address.masked(self.grouping.masks_for(address).source)
+    }
+
+    #[inline(always)]
+    pub fn subnet_of(&self, address: Address) -> Address {
+        address.masked(self.grouping.masks_for(address).subnet)
+    }
+
+    #[inline(always)]
+    pub fn hash_source(&self, address: Address) -> Hash {
+        self.hash(self.source_of(address))
+    }
+
+    #[inline(always)]
+    pub fn hash(&self, address: Address) -> Hash {
+        Hash::of(address, &self.seed)
+    }
+}
+
+verified_once! {
+    fn version_in_force(policy: &Policy;; index: u64, now: Time) -> u64 {
+        let has_lapsed = |rules: &&[Rule; MAX_RULES]| rules[index as usize % MAX_RULES].until <= now;
+        policy.rules.iter().take_while(has_lapsed).count() as u64
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct TimedMode {
+    pub until: Time,
+    pub observes_before: Flag,
+    pub observes_after: Flag,
+}
+
+impl TimedMode {
+    pub fn ever_observes(&self) -> bool {
+        self.observes_before.is_set() || self.observes_after.is_set()
+    }
+    #[inline(always)]
+    pub fn observes(&self, now: Time) -> bool {
+        (if now < self.until { self.observes_before } else { self.observes_after }).is_set()
+    }
+}

@@ -1,0 +1,105 @@
+//! Finds the first rule that matches a packet, in the same time for any number of rules.
+
+use super::ranges::SmallTable;
+use crate::{
+    opaque::opaque,
+    outcome::MAX_RULES,
+    wire::packet::{NO_PORT, Packet, kind},
+};
+use bytemuck::{Pod, Zeroable};
+use core::hint::cold_path;
+
+/// For each value of each field, one bit for each rule that accepts it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Matchers {
+    /// The rules without `from`.
+    pub any_source: u64,
+    /// The rules that match on a field which [`match_rare_fields`] checks.
+    pub with_rare_fields: u64,
+    /// The rules without `to`.
+    pub any_destination: u64,
+    pub kinds: [u64; kind::COUNT],
+    pub ports: [u64; NO_PORT as usize + 1],
+    pub source_ports: [u64; NO_PORT as usize + 1],
+    pub destinations: SmallTable,
+}
+
+/// The one bit that stands for a rule in the masks: the lower, the earlier in the file.
+#[derive(Clone, Copy)]
+pub struct RuleBit(u64);
+
+impl RuleBit {
+    pub fn at(position: usize) -> Self {
+        Self(1 << (position % MAX_RULES))
+    }
+
+    #[inline(always)]
+    fn first_of(rules: u64) -> Option<Self> {
+        (rules != 0).then(|| Self(rules & rules.wrapping_neg()))
+    }
+
+    /// A different number below [`MAX_RULES`] for each bit. BPF cannot count zeroes, but each
+    /// window of six bits in this de Bruijn sequence is unique.
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        (self.0.wrapping_mul(0x0218_a392_cd3d_5dbf) >> 58) as usize
+    }
+}
+
+#[inline(always)]
+fn accepting(masks: &[u64], value: u32) -> u64 {
+    masks.get(opaque(value)).copied().unwrap_or(0)
+}
+
+impl Matchers {
+    /// `named_by` holds the rules whose `from` names the source.
+    #[inline(always)]
+    pub fn first_match(&self, packet: &Packet, named_by: u64) -> Option<RuleBit> {
+        let mut rules = self.candidates(packet, named_by);
+        if rules & self.with_rare_fields != 0 {
+            cold_path();
+            rules = match_rare_fields(self, packet, rules);
+        }
+        RuleBit::first_of(rules)
+    }
+
+    /// As [`Self::first_match`] for a source that no rule names, but blind to the rare fields.
+    #[inline(always)]
+    pub fn first_candidate(&self, packet: &Packet) -> Option<RuleBit> {
+        RuleBit::first_of(self.candidates(packet, 0))
+    }
+
+    pub fn has_rare_fields(&self, rule: RuleBit) -> bool {
+        rule.0 & self.with_rare_fields != 0
+    }
+
+    #[inline(always)]
+    fn candidates(&self, packet: &Packet, named_by: u64) -> u64 {
+        (self.any_source | named_by)
+            & accepting(&self.kinds, packet.kind)
+            & accepting(&self.ports, packet.destination_port)
+    }
+}
+
+verified_once! {
+    /// Gives those of `rules` that are left.
+    fn match_rare_fields(matchers: &Matchers, packet: &Packet;; rules: u64) -> u64 {
+        let mut rules = rules & accepting(&matchers.source_ports, packet.source_port);
+        if rules & !matchers.any_destination != 0 {
+            rules &= matchers.any_destination | matchers.destinations.look_up(packet.destination).rules;
+        }
+        rules
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_rule_has_an_index_of_its_own() {
+        let indexes = (0..MAX_RULES).map(|position| RuleBit::at(position).index());
+        assert_eq!(indexes.fold(0_u64, |seen, index| seen | 1 << index), u64::MAX);
+    }
+}

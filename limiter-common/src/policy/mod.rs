@@ -1,0 +1,9 @@
+//! The policy, as user space compiles it and packets read it.
+
+mod generation;
+pub mod grouping;
+pub mod matchers;
+pub mod ranges;
+pub mod rule;
+
+pub use generation::{MAX_NAME_LEN, Policy, TimedMode};

@@ -1,0 +1,58 @@
+//! What a rule does with the packets that it matches.
+
+use crate::{
+    flag::Flag,
+    outcome::RuleId,
+    state::{ban::BanTerms, bucket::Budget, usage::UsageTerms, window::Window},
+    time::Time,
+};
+use bytemuck::{Pod, Zeroable};
+
+/// Each flag stands for a stage, so that a rule without it pays one untaken branch.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Rule {
+    /// When its next version takes over.
+    pub until: Time,
+    /// The same for a plain rule that no mode or rare field has a say in, and zero for any other.
+    pub plain_until: Time,
+    pub id: RuleId,
+
+    pub observes: Flag,
+    /// Set if a budget is too small for the clock that is read once a tick.
+    pub needs_precise_clock: Flag,
+    pub bans: Flag,
+    /// Bytes of IP packet.
+    pub max_size: u32,
+    /// Set if it has a `per-subnet` or a `total`.
+    pub shares_budgets: Flag,
+    /// Set if `window` takes the place of the limits of `per_source`.
+    pub has_window: Flag,
+    pub reports_usage: Flag,
+    /// Set if packets over the limit get a reply.
+    pub rejects: Flag,
+    pub padding: u32,
+    pub per_source: Budget,
+    pub total: Budget,
+    pub per_subnet: Budget,
+    pub established: Budget,
+    pub window: Window,
+    pub ban: BanTerms,
+    pub usage: UsageTerms,
+}
+
+impl Rule {
+    /// Whether it is enforced, and has only `per-source`, `total` and `established` token buckets.
+    pub fn is_plain(&self) -> bool {
+        let others = [
+            self.observes,
+            self.needs_precise_clock,
+            self.bans,
+            self.has_window,
+            self.reports_usage,
+            self.rejects,
+            self.per_subnet.exists,
+        ];
+        self.max_size == u32::MAX && !others.into_iter().any(Flag::is_set)
+    }
+}

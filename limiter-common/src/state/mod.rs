@@ -1,0 +1,12 @@
+//! What packets leave behind. Each type is told the time, and knows nothing of rules or maps.
+
+pub mod account;
+pub mod ban;
+pub mod bucket;
+pub mod hash;
+pub mod known;
+pub mod slots;
+pub mod tally;
+pub mod total;
+pub mod usage;
+pub mod window;

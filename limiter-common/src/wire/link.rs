@@ -1,0 +1,46 @@
+//! What comes before the IP header.
+
+use super::header::Headers;
+use network_types::{
+    eth::{EthHdr, EtherType},
+    vlan::VlanHdr,
+};
+
+/// These are in network byte order, as they are read.
+pub const ETHER_V4: u16 = EtherType::Ipv4 as u16;
+pub const ETHER_V6: u16 = EtherType::Ipv6 as u16;
+const VLAN: u16 = EtherType::Ieee8021q as u16;
+const OUTER_VLAN: u16 = EtherType::Ieee8021ad as u16;
+const MAX_VLAN_TAGS: usize = 2;
+pub const MAX_LINK_LEN: usize = EthHdr::LEN + MAX_VLAN_TAGS * VlanHdr::LEN;
+
+pub enum Carries {
+    V4,
+    V6,
+    SomethingElse,
+    /// The link headers are cut short, or have too many tags.
+    Unreadable,
+}
+
+/// The length of the Ethernet header with its VLAN tags, and what follows them.
+#[inline(always)]
+pub fn read(frame: &impl Headers) -> (u32, Carries) {
+    if !frame.has_ethernet() {
+        return match frame.header::<[u8; 2]>(0).map(|bytes| bytes[0] >> 4) {
+            Some(4) => (0, Carries::V4),
+            Some(6) => (0, Carries::V6),
+            _ => (0, Carries::Unreadable),
+        };
+    }
+    let mut len = EthHdr::LEN as u32;
+    for _ in 0..=MAX_VLAN_TAGS {
+        match frame.header(len - 2).map(|bytes| u16::from_ne_bytes(*bytes)) {
+            Some(ETHER_V4) => return (len, Carries::V4),
+            Some(ETHER_V6) => return (len, Carries::V6),
+            Some(VLAN | OUTER_VLAN) => len += VlanHdr::LEN as u32,
+            Some(_) => return (len, Carries::SomethingElse),
+            None => break,
+        }
+    }
+    (0, Carries::Unreadable)
+}

@@ -1,0 +1,7 @@
+//! Bytes on the wire: reading packets and building replies. Nothing here knows the policy.
+
+pub mod header;
+pub mod link;
+pub mod packet;
+pub mod reply;
+mod usual;

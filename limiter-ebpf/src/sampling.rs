@@ -1,0 +1,59 @@
+//! Tells user space about a few of the packets.
+
+use crate::{
+    frame::XdpFrame,
+    maps::{CAPTURES, Maps, QUIETLY, SAMPLES},
+};
+use aya_ebpf::programs::XdpContext;
+use core::hint::cold_path;
+use limiter_common::{
+    address::Address,
+    cpu::Cpu,
+    outcome::Outcome,
+    sample::Sample,
+    tables::{Control, Tables},
+    wire::packet::{Frame, Packet},
+};
+
+/// Captured frames are large, so fewer are taken.
+const SAMPLES_PER_CAPTURE: u64 = 4;
+
+#[inline(always)]
+pub fn offer(packet: &Packet, frame: XdpFrame, outcome: Outcome, control: &Control, cpu: &mut Cpu) {
+    if cpu.sampler.picks() {
+        cold_path();
+        sample(&{ packet.source }, packet.segments, outcome.to_bits(), control, cpu);
+    }
+    if cpu.own.now.time < control.capture.until.get() {
+        cold_path();
+        if outcome.reason.refuses() && control.capture.wants(packet.source) {
+            capture(frame, packet.frame_len, outcome.to_bits(), control, cpu);
+        }
+    }
+}
+
+#[inline(never)]
+fn sample(&source: &Address, segments: u32, outcome: u32, control: &Control, cpu: &mut Cpu) {
+    let time = cpu.own.now.time;
+    let weight = cpu.sampler.take(control.sample_quota.get(), time) * segments;
+    // The ring is full only while no daemon reads it.
+    SAMPLES.output(Sample { time, source, outcome, weight }, QUIETLY).ok();
+}
+
+#[inline(never)]
+fn capture(frame: XdpFrame, frame_len: u32, outcome: u32, control: &Control, cpu: &mut Cpu) {
+    if !cpu.capture_sampler.picks() {
+        return;
+    }
+    cpu.capture_sampler.take(control.sample_quota.get() / SAMPLES_PER_CAPTURE, cpu.own.now.time);
+    let Some(mut entry) = CAPTURES.reserve(0) else { return };
+    // SAFETY: the record is reserved for us. It is plain integers, for which any bytes will do.
+    let record = unsafe { entry.assume_init_mut() };
+    record.time = Maps.precise_time();
+    record.outcome = outcome;
+    record.frame_len = frame_len;
+    record.interface = XdpContext::new(frame.0).ingress_ifindex() as u32;
+    record.has_ethernet = frame.has_ethernet().into();
+    frame.copy(0, &mut record.bytes);
+    entry.submit(QUIETLY);
+}

@@ -1,0 +1,144 @@
+//! The replies that describe traffic: `top`, `inspect` and `capture`.
+
+use super::types::Ban;
+use crate::{
+    clock::Timestamp,
+    policy::{
+        entry::{Entry, List},
+        name::Name,
+        network::Network,
+    },
+};
+use serde::{Deserialize, Serialize};
+use serde_with::{hex::Hex, serde_as};
+use std::net::IpAddr;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Flow {
+    pub dropped_per_second: f64,
+    pub would_drop_per_second: f64,
+    pub passed_per_second: f64,
+}
+
+impl Flow {
+    pub fn refused(self) -> f64 {
+        self.dropped_per_second + self.would_drop_per_second
+    }
+}
+
+/// A source or a subnet, under one rule.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Talker {
+    pub source: Network,
+    pub rule: Option<Name>,
+    #[serde(flatten)]
+    pub flow: Flow,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Top {
+    /// Always true: the rates come from samples.
+    pub estimated: bool,
+    pub window_seconds: f64,
+    pub total: Flow,
+    pub no_dominant_source: bool,
+    /// The most refused, then the most passed.
+    pub sources: Vec<Talker>,
+    pub subnets: Vec<Talker>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Inspection {
+    pub address: IpAddr,
+    pub source: Network,
+    pub subnet: Network,
+    /// The list that settles its packets.
+    pub list: Option<List>,
+    pub entries: Vec<ListedEntry>,
+    pub feeds: Vec<ListedFeed>,
+    pub tier: Option<Name>,
+    pub multiplier: u32,
+    pub bans: Vec<Ban>,
+    pub known: bool,
+    pub recent_drops: Vec<RecentDrops>,
+    /// The longest wait under any rule, or on the denylist. None if waiting does not help.
+    pub retry_after_seconds: Option<f64>,
+    /// Those that can match the address.
+    pub rules: Vec<RuleBalance>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ListedEntry {
+    pub list: List,
+    #[serde(flatten)]
+    pub entry: Entry,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ListedFeed {
+    pub feed: Name,
+    pub action: Option<List>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RecentDrops {
+    pub rule: Option<Name>,
+    pub reason: String,
+    pub estimated_packets: u64,
+    pub last: Timestamp,
+}
+
+/// What is left of a budget for this source.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Balance {
+    pub tokens: Option<f64>,
+    pub bytes: Option<f64>,
+    /// None if waiting does not help.
+    pub retry_after_seconds: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SharedBalance {
+    /// Whether it has just refused somebody.
+    pub short: bool,
+    #[serde(flatten)]
+    pub balance: Balance,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RuleBalance {
+    pub rule: Name,
+    /// The source's own tokens, and the wait that satisfies all budgets and any ban.
+    #[serde(flatten)]
+    pub balance: Balance,
+    pub subnet: Option<SharedBalance>,
+    pub total: Option<SharedBalance>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CaptureRequest {
+    /// From the last reply. Without one, a new capture starts.
+    pub capture: Option<u64>,
+    pub source: Option<Network>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CaptureBatch {
+    pub capture: u64,
+    pub frames: Vec<CapturedFrame>,
+}
+
+#[serde_as]
+#[derive(Serialize, Deserialize)]
+pub struct CapturedFrame {
+    pub unix_microseconds: u64,
+    pub interface: String,
+    pub rule: Option<Name>,
+    pub verdict: String,
+    pub reason: String,
+    pub length: u32,
+    /// The start of an Ethernet frame.
+    #[serde_as(as = "Hex")]
+    pub bytes: Vec<u8>,
+}

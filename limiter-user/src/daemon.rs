@@ -1,0 +1,147 @@
+//! Starts the engine and the listeners, and runs until a signal comes.
+
+use crate::{
+    engine::{Claim, Engine, Flags, Handle, Settings, last_good},
+    features::{self, status},
+    host::{interface, system},
+    server::{listen, with_json_errors},
+    text::log_warnings,
+};
+use anyhow::Result;
+use axum::Router;
+use sd_notify::NotifyState;
+use std::time::Duration;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tracing::{error, info, warn};
+
+pub fn run(flags: Flags) -> Result<()> {
+    rustix::process::umask(0o077.into());
+    system::return_freed_memory();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(serve(flags));
+    // A feed that is still being read is not worth waiting for.
+    runtime.shutdown_background();
+    result
+}
+
+struct Started {
+    engine: Engine,
+    control: listen::ControlSocket,
+    public: Option<TcpListener>,
+}
+
+fn start(flags: &Flags, settings: Settings, has_run_before: bool) -> Result<Started> {
+    system::check_kernel()?;
+    system::check_privileges()?;
+    let config = &settings.config;
+    // All that can fail for a dull reason comes before the first change to a running filter.
+    let claim = Claim::new(config)?;
+    let control = listen::ControlSocket::bind(&config.socket, config.socket_group.as_deref())?;
+    let public = match listen::bind_public(config.metrics) {
+        Err(error) if has_run_before => {
+            warn!(cause = format!("{error:#}"), "filtering without metrics until that mends");
+            None
+        }
+        public => Some(public?),
+    };
+    let engine =
+        Engine::start(claim, flags.clone(), settings, &features::ALL.map(|feature| feature.start))?;
+    Ok(Started { engine, control, public })
+}
+
+/// Whatever is wrong with a file that has been edited, the host is better off with the last good one.
+fn start_from_file_or_last_good(flags: &Flags) -> Result<Started> {
+    let last_good = last_good::settings(flags);
+    let loaded = flags.load();
+    let is_unchanged =
+        matches!((&loaded, &last_good), (Ok(new), Some(old)) if new.text == old.text);
+    let error = match loaded.and_then(|settings| start(flags, settings, is_unchanged)) {
+        Ok(started) => return Ok(started),
+        Err(error) => error,
+    };
+    let fallback = last_good.filter(|_| !is_unchanged);
+    let Some(Ok(mut started)) = fallback.map(|settings| start(flags, settings, true)) else {
+        return Err(error);
+    };
+    let cause = format!("{error:#}");
+    error!(cause, "the configuration file cannot be used, so the last good one is in force");
+    started.engine.filter.stale = Some(cause);
+    Ok(started)
+}
+
+async fn serve(flags: Flags) -> Result<()> {
+    // From here on a signal waits for start-up to finish, instead of killing it half way.
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut restart = signal(SignalKind::user_defined2())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+
+    let Started { engine, control, public } = start_from_file_or_last_good(&flags)?;
+    let metrics =
+        public.as_ref().map_or(Ok(engine.filter.config().metrics), TcpListener::local_addr)?;
+    system::return_freed_memory();
+    info!(socket = %engine.filter.config().socket.display(), %metrics, "ready");
+    let engine = Handle::spawn(engine)?;
+    tokio::spawn(listen::serve_public(
+        public,
+        metrics,
+        status::public_routes().with_state(engine.clone()),
+    ));
+    let watcher = engine.clone();
+    interface::watch(move || {
+        let follow = |engine: &mut Engine| {
+            engine.filter.follow_interfaces();
+            Ok(())
+        };
+        watcher.call_blocking(follow).ok();
+    })?;
+    tokio::spawn(tick(engine.clone()));
+    let routes = features::ALL
+        .iter()
+        .fold(Router::new(), |all, feature| all.merge((feature.serve)(&engine)));
+    let api = control.serve(with_json_errors(routes.with_state(engine.clone())));
+    tokio::pin!(api);
+    sd_notify::notify(&[NotifyState::Ready]).ok();
+
+    let keep_filter = loop {
+        tokio::select! {
+            () = &mut api => break true,
+            _ = terminate.recv() => break false,
+            _ = interrupt.recv() => break false,
+            _ = restart.recv() => break true,
+            () = engine.stopped() => anyhow::bail!("the engine failed; the filter keeps running"),
+            _ = hangup.recv() => drop(tokio::spawn(reload(engine.clone()))),
+        }
+    };
+    let result = engine.call(move |engine| engine.stop(keep_filter)).await;
+    // Lets the replies to the last changes leave.
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    result
+}
+
+async fn tick(engine: Handle) {
+    let mut last_failure = None;
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let failure = engine.call(Engine::tick).await.err().map(|error| format!("{error:#}"));
+        // Only after the engine has answered, so that systemd notices if it hangs.
+        sd_notify::notify(&[NotifyState::Watchdog]).ok();
+        if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
+            error!(cause, "housekeeping failed");
+        }
+        last_failure = failure;
+    }
+}
+
+async fn reload(engine: Handle) {
+    match engine.call(|engine| engine.reload(None)).await {
+        Ok(done) => {
+            info!("{}", done.message);
+            log_warnings(&done.warnings);
+        }
+        Err(error) => error!(cause = format!("{error:#}"), "SIGHUP changed nothing"),
+    }
+}

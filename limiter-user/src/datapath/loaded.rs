@@ -1,0 +1,304 @@
+//! The program's maps, as one daemon holds them, and the policies that it pushes into them.
+
+use super::{
+    bans::BanMap,
+    bound::BoundMap,
+    counters::CounterMap,
+    link::PROGRAM,
+    mapped::Mapped,
+    maps::{self, BPF_F_INNER_MAP, BPF_F_MMAPABLE, Maps},
+    pins::{self, Pins},
+    ring::Ring,
+};
+
+use crate::{
+    compile::{Sizes, name_of, ranges::Table},
+    policy::name::InterfaceName,
+};
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf, EbpfLoader, VerifierLogLevel,
+    maps::{Array, ArrayOfMaps, Map, MapData},
+    programs::{ProgramInfo, Xdp},
+};
+use aya_log::EbpfLogger;
+use limiter_common::{
+    outcome::RuleId,
+    policy::{
+        Policy,
+        ranges::{Cell, Listing},
+    },
+    sample::{Captured, Sample},
+    state::usage::Used,
+};
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+const OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/filter"));
+
+/// For all CPUs together. It makes for 10,000 to 20,000 samples a second in a flood.
+const SAMPLE_QUOTA: u64 = 1024;
+
+/// Where the program takes its time from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TimeSource {
+    Kernel,
+    /// `Control::clock`, for tests.
+    Supplied,
+}
+
+/// What the program is told of its interface when it is loaded.
+#[derive(Clone, Copy, Hash)]
+pub struct Variant {
+    pub has_ethernet: bool,
+    pub is_generic: bool,
+}
+
+impl Variant {
+    pub const NATIVE: Self = Self { has_ethernet: true, is_generic: false };
+}
+
+pub struct Datapath {
+    pub bans: BanMap,
+    pub bound: BoundMap,
+    pins: Pins,
+    loader: Loader,
+    maps: Arc<Maps>,
+    policies: Mapped<Policy>,
+    bulk: ArrayOfMaps<MapData, Array<MapData, Cell>>,
+    empty_bulk: Array<MapData, Cell>,
+    /// The bulk table in force, once this daemon has built one.
+    bulk_cells: Option<Mapped<Cell>>,
+    logger: EbpfLogger<&'static dyn log::Log>,
+}
+
+/// The program, loaded for one interface.
+pub struct Program {
+    ebpf: Ebpf,
+    pub counters: Arc<CounterMap>,
+}
+
+impl Program {
+    pub fn xdp(&self) -> Result<&Xdp> {
+        Ok(self.ebpf.program(PROGRAM).context("the program is missing")?.try_into()?)
+    }
+
+    pub(super) fn xdp_mut(&mut self) -> Result<&mut Xdp> {
+        Ok(self.ebpf.program_mut(PROGRAM).context("the program is missing")?.try_into()?)
+    }
+}
+
+struct Loader {
+    folder: PathBuf,
+    sizes: Sizes,
+    time: TimeSource,
+}
+
+impl Loader {
+    /// Opens the pinned maps, and creates those that are missing.
+    fn load(&self, counters: Option<&Path>, variant: Variant) -> Result<Ebpf> {
+        let [supplied, ethernet, generic] =
+            [self.time == TimeSource::Supplied, variant.has_ethernet, variant.is_generic]
+                .map(u8::from);
+        let mut loader = EbpfLoader::new();
+        loader
+            .btf(None)
+            // The full log of a refusal takes minutes to make, and says no more to an operator.
+            .verifier_log_level(VerifierLogLevel::STATS)
+            .map_max_entries("BUCKETS", self.sizes.bucket_sets)
+            .map_max_entries("KNOWN", self.sizes.known_sets)
+            .map_max_entries("HINTS", self.sizes.hint_words())
+            .override_global("SUPPLIED_CLOCK", &supplied, true)
+            .override_global("IS_GENERIC", &generic, true)
+            .override_global("HAS_ETHERNET", &ethernet, true);
+        for map in maps::shared(self.sizes) {
+            loader.map_pin_path(map.name, self.folder.join(map.name));
+        }
+        if let Some(path) = counters {
+            loader.map_pin_path("COUNTERS", path);
+        }
+        loader.load(OBJECT).context("cannot create the BPF maps")
+    }
+}
+
+fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
+    ebpf.take_map(name).with_context(|| format!("the map {name} is missing"))
+}
+
+impl Datapath {
+    /// Takes over the pinned maps if they fit, or else makes new ones beside them.
+    pub fn open(pins: Pins, sizes: Sizes, time: TimeSource) -> Result<Self> {
+        let loader = Loader { folder: pins.choose_maps(sizes)?, sizes, time };
+        let mut ebpf = loader.load(None, Variant::NATIVE)?;
+        let mut datapath = Self {
+            maps: Arc::new(Maps::open(&loader.folder)?),
+            policies: Mapped::from_pin(&loader.folder.join("POLICIES"))?,
+            bans: BanMap::new(take_map(&mut ebpf, "BANS")?)?,
+            bound: BoundMap::new(take_map(&mut ebpf, "BOUND")?)?,
+            bulk_cells: None,
+            bulk: take_map(&mut ebpf, "BULK")?.try_into()?,
+            empty_bulk: Array::create(1, BPF_F_MMAPABLE | BPF_F_INNER_MAP)?,
+            logger: EbpfLogger::init(&mut ebpf)?,
+            pins,
+            loader,
+        };
+        let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len()) as u64;
+        datapath.maps.control().sample_quota.set((SAMPLE_QUOTA / cpus.max(1)).max(8));
+        // The last daemon may have died just after a commit.
+        datapath.wait_for_packets()?;
+        Ok(datapath)
+    }
+
+    pub fn maps(&self) -> &Arc<Maps> {
+        &self.maps
+    }
+
+    /// Each ring must have only one reader.
+    pub fn samples(&self) -> Result<Ring<Sample>> {
+        Ring::from_pin(&self.loader.folder.join("SAMPLES"))
+    }
+
+    pub fn captures(&self) -> Result<Ring<Captured>> {
+        Ring::from_pin(&self.loader.folder.join("CAPTURES"))
+    }
+
+    pub fn usage(&self) -> Result<Ring<Used>> {
+        Ring::from_pin(&self.loader.folder.join("USAGE"))
+    }
+
+    pub fn pins(&self) -> &Pins {
+        &self.pins
+    }
+
+    /// Its name tells the build and the variant, so a later daemon can see that it has the same.
+    fn program_pin(&self, interface: &InterfaceName, variant: Variant) -> PathBuf {
+        let mut hasher = DefaultHasher::new();
+        (OBJECT, variant).hash(&mut hasher);
+        pins::program(&self.loader.folder, interface, hasher.finish())
+    }
+
+    pub(super) fn pinned_program_id(
+        &self,
+        interface: &InterfaceName,
+        variant: Variant,
+    ) -> Option<u32> {
+        let has_counters = pins::counters(&self.loader.folder, interface).exists();
+        let program = ProgramInfo::from_pin(self.program_pin(interface, variant)).ok()?;
+        has_counters.then(|| program.id())
+    }
+
+    pub fn counters(&self, interface: &InterfaceName) -> Result<Arc<CounterMap>> {
+        CounterMap::from_pin(&pins::counters(&self.loader.folder, interface)).map(Arc::new)
+    }
+
+    pub fn load_program(&self, interface: &InterfaceName, variant: Variant) -> Result<Program> {
+        let counters = pins::counters(&self.loader.folder, interface);
+        let ebpf = self.loader.load(Some(&counters), variant)?;
+        let mut program = Program { ebpf, counters: self.counters(interface)? };
+        program.xdp_mut()?.load().context("the kernel refused the XDP program")?;
+        pins::unpin_programs(&self.loader.folder, Some(interface))?;
+        program.xdp_mut()?.pin(self.program_pin(interface, variant))?;
+        Ok(program)
+    }
+
+    /// What the lists in force say about `address`.
+    pub fn listing(&self, address: std::net::IpAddr) -> Listing {
+        self.policy().listing(address.into(), |index| self.bulk_cells().get(index as usize))
+    }
+
+    /// The cells of the bulk table in force.
+    pub fn bulk_cells(&self) -> &[Cell] {
+        self.bulk_cells.as_deref().unwrap_or_default()
+    }
+
+    fn generation(&self) -> usize {
+        self.maps.control().generation.get() as usize % 2
+    }
+
+    /// The policy that packets read. All zeroes, which passes everything, before the first commit.
+    pub fn policy(&self) -> &Policy {
+        &self.policies[self.generation()]
+    }
+
+    /// Puts the next generation in place, unseen by packets. Without `bulk` it keeps the old table.
+    pub fn stage(&mut self, mut policy: Box<Policy>, bulk: Option<Table>) -> Result<Staged<'_>> {
+        let mut bulk_cells = None;
+        if let Some(table) = bulk {
+            policy.bulk = table.shape;
+            policy.bulk_slot = 1 - self.policy().bulk_slot % 2;
+            let len = table.cells.len().max(1) as u32;
+            let map = Array::create(len, BPF_F_MMAPABLE | BPF_F_INNER_MAP)
+                .context("cannot get kernel memory for the lists")?;
+            bulk_cells
+                .insert(Mapped::new(aya::maps::IterableMap::map(&map))?)
+                .write(0, &table.cells);
+            self.bulk.set(policy.bulk_slot, &map, 0)?;
+        }
+        let is_new =
+            |&id: &RuleId| name_of(&policy, id).is_some() && name_of(self.policy(), id).is_none();
+        let new_ids: Vec<_> = RuleId::all().filter(is_new).collect();
+        if !new_ids.is_empty() {
+            for path in pins::all_counters(&self.loader.folder)? {
+                CounterMap::from_pin(&path)?.clear(&new_ids)?;
+            }
+            new_ids.iter().for_each(|&id| self.maps.total(id).clear());
+        }
+        let spare = 1 - self.generation();
+        self.policies.write(spare, std::slice::from_ref(&*policy));
+        Ok(Staged { datapath: self, bulk_cells })
+    }
+
+    /// The kernel returns from writing a map of maps only after every running program has ended.
+    pub fn wait_for_packets(&mut self) -> Result<()> {
+        Ok(self.bulk.set(2, &self.empty_bulk, 0)?)
+    }
+
+    /// Removes the maps that `interfaces` do not use. Call it once they run the new program.
+    pub fn prune(&self, interfaces: &[InterfaceName]) -> Result<()> {
+        self.pins.prune(&self.loader.folder, interfaces)
+    }
+
+    pub fn forward_kernel_log(&mut self) {
+        self.logger.flush();
+    }
+}
+
+/// A generation that is ready. Dropping it changes nothing for packets.
+#[must_use]
+pub struct Staged<'a> {
+    datapath: &'a mut Datapath,
+    bulk_cells: Option<Mapped<Cell>>,
+}
+
+impl Staged<'_> {
+    pub fn policy(&self) -> &Policy {
+        &self.datapath.policies[1 - self.datapath.generation()]
+    }
+
+    pub fn bulk_cells(&self) -> &[Cell] {
+        self.bulk_cells.as_deref().unwrap_or(self.datapath.bulk_cells())
+    }
+
+    /// Switches every interface with one write, so no packet sees half a change.
+    pub fn commit(self) {
+        let datapath = self.datapath;
+        let old_slot = datapath.policy().bulk_slot;
+        datapath.maps.control().generation.set(1 - datapath.generation() as u64);
+        datapath.bulk_cells = self.bulk_cells.or(datapath.bulk_cells.take());
+        // The change is in force, so a failure from here on must not be reported as its own.
+        let mut free_old_table = || {
+            datapath.wait_for_packets()?;
+            if old_slot != datapath.policy().bulk_slot {
+                datapath.bulk.set(old_slot, &datapath.empty_bulk, 0)?;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = free_old_table() {
+            tracing::warn!(cause = format!("{error:#}"), "cannot free the last policy's lists");
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Checks whether this host can run the filter, and changes nothing.
+
+use crate::{
+    datapath::{Pins, describe_program, is_own_program},
+    errors::Fixable,
+    host::{
+        driver::Nic,
+        interface::{self, Interface},
+        readiness, system,
+    },
+    policy::{
+        config::{Config, XdpMode},
+        name::InterfaceName,
+    },
+};
+use anyhow::Result;
+use serde::Serialize;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Level {
+    Ok,
+    /// The filter would run, if only in generic mode.
+    Warning,
+    Error,
+}
+serde_plain::derive_display_from_serialize!(Level);
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub check: String,
+    pub level: Level,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+impl Finding {
+    pub fn of(check: &str, result: Result<String>) -> Self {
+        let (level, message, fix) = match result.map_err(anyhow::Error::downcast) {
+            Ok(message) => (Level::Ok, message, None),
+            Err(Ok(Fixable { problem, fix })) => (Level::Error, problem, Some(fix)),
+            Err(Err(error)) => (Level::Error, format!("{error:#}"), None),
+        };
+        Self { check: check.to_owned(), level, message, fix }
+    }
+}
+
+/// Without names, it looks at every interface but the loopback.
+pub fn examine(config: &Config, names: &[InterfaceName]) -> Result<Vec<Finding>> {
+    let ((major, minor), pins) = (system::kernel_version(), &config.pin_dir);
+    let mut findings = vec![
+        Finding::of("kernel", system::check_kernel().map(|()| format!("Linux {major}.{minor}"))),
+        Finding::of("privileges", system::check_privileges().map(|()| "enough".to_owned())),
+        Finding::of(
+            "pins",
+            Pins::check_file_system(pins)
+                .map(|()| format!("{} is on a BPF file system", pins.display())),
+        ),
+    ];
+    for name in names {
+        findings.extend(
+            interface::require_one(std::slice::from_ref(name))
+                .err()
+                .map(|error| Finding::of(name, Err(error))),
+        );
+    }
+    let all = Interface::all()?;
+    for interface in all.iter().filter(|interface| {
+        names.contains(&interface.name)
+            || names.is_empty()
+                && &*interface.name != "lo"
+                && interface.framing != interface::Framing::Other
+    }) {
+        let name = &interface.name;
+        let nic = Nic::of(interface, &all);
+        findings.extend(interface.xdp.and_then(|running| other_program(name, running.program_id)));
+        findings.extend(interface.check_framing().err().map(|error| Finding::of(name, Err(error))));
+        let obstacles = nic.obstacles((major, minor));
+        let is_native = interface.xdp.is_some_and(|running| running.mode == XdpMode::Native);
+        let is_native_or_nothing = config.xdp_mode == XdpMode::Native && !is_native;
+        let is_fit = obstacles.is_empty();
+        let finding = |Fixable { problem, fix }, level| Finding {
+            check: name.to_string(),
+            level,
+            message: problem,
+            fix: Some(fix),
+        };
+        let level = if is_native_or_nothing { Level::Error } else { Level::Warning };
+        findings.extend(obstacles.into_iter().map(|obstacle| finding(obstacle, level)));
+        let is_generic = config.xdp_mode == XdpMode::Generic || !is_fit;
+        let expected_mode = if is_generic { XdpMode::Generic } else { XdpMode::Native };
+        let mode = interface.xdp.map_or(expected_mode, |running| running.mode);
+        findings.extend(
+            readiness::caveats(interface, mode)
+                .into_iter()
+                .map(|caveat| finding(caveat, Level::Warning)),
+        );
+        findings.extend(is_fit.then(|| {
+            Finding::of(
+                name,
+                Ok(format!(
+                    "nothing known keeps {} from native XDP at MTU {}",
+                    nic.driver, interface.mtu
+                )),
+            )
+        }));
+    }
+    Ok(findings)
+}
+
+fn other_program(interface: &str, id: u32) -> Option<Finding> {
+    let (level, fix) = match is_own_program(id) {
+        Some(true) => return None,
+        Some(false) => {
+            (Level::Error, format!("stop whatever attached it, or ip link set {interface} xdp off"))
+        }
+        None => {
+            (Level::Warning, "sudo limiter doctor, to see whether it is limiter's own".to_owned())
+        }
+    };
+    let message = format!("it already runs {}", describe_program(id));
+    Some(Finding { check: interface.to_owned(), level, message, fix: Some(fix) })
+}

@@ -1,0 +1,73 @@
+//! What is wanted of the filter, and a change to it.
+
+use super::settings::Settings;
+use crate::{
+    clock::Clock,
+    compile::lists::FeedNetworks,
+    policy::{name::Name, network::Network, overrides::Overrides},
+    store::Store,
+};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
+
+/// All that the policy is made of, apart from the stored list entries. It is cheap to clone.
+#[derive(Clone)]
+pub struct Wanted {
+    pub settings: Arc<Settings>,
+    pub overrides: Overrides,
+    pub feeds: BTreeMap<Name, FeedNetworks>,
+    pub clock: Clock,
+    pub trial: Option<Trial>,
+    /// It outlasts a trial that is undone, so that no restart brings the file back.
+    pub unconfirmed: Option<Unconfirmed>,
+}
+
+/// A reload that is undone unless it is confirmed.
+#[derive(Clone)]
+pub struct Trial {
+    pub ends: Instant,
+    pub good: Arc<Settings>,
+}
+
+impl Trial {
+    pub fn is_over(&self) -> bool {
+        self.ends <= Instant::now()
+    }
+}
+
+/// The text of a file on trial, and of the one to go back to.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Unconfirmed {
+    pub tried: Arc<str>,
+    pub good: Arc<str>,
+    /// The bans from before the trial, until it is undone.
+    pub earlier_bans: Option<BTreeSet<(Network, Name)>>,
+}
+
+type Write = Box<dyn FnOnce(&Store) -> Result<()>>;
+
+/// It takes effect whole, or not at all.
+pub struct Change {
+    pub wanted: Wanted,
+    /// For whoever asked for it.
+    pub warnings: Vec<String>,
+    /// Makes it fail with a [`Cut`](super::Cut) rather than deny a lifeline.
+    pub spares_lifelines: bool,
+    pub(super) writes: Vec<Write>,
+}
+
+impl Change {
+    pub fn to(wanted: Wanted) -> Self {
+        Self { wanted, warnings: Vec::new(), spares_lifelines: false, writes: Vec::new() }
+    }
+
+    /// Adds to what the store does in the change's transaction.
+    pub fn write(&mut self, write: impl FnOnce(&Store) -> Result<()> + 'static) {
+        self.writes.push(Box::new(write));
+    }
+}

@@ -1,0 +1,236 @@
+//! The policy in force, and the one path by which it changes.
+
+use super::{
+    change::{Change, Unconfirmed, Wanted},
+    interfaces::Interfaces,
+    lists::{Entries, Lists},
+    lockout::{Cut, Guard, Lifelines},
+    settings::{Flags, Settings},
+    view::Snapshot,
+};
+use crate::{
+    clock::{Clock, Timestamp},
+    compile::{Desired, Sizes, compile, id_of, lists::configured},
+    datapath::{Datapath, Pins, Staged, TimeSource},
+    host::{interface, system},
+    policy::config::Config,
+    store::Store,
+};
+use anyhow::{Result, bail};
+use limiter_common::{outcome::Reason, time::Time};
+use std::{sync::Arc, time::Instant};
+
+const OVERRIDES: &str = "overrides";
+const UNCONFIRMED: &str = "unconfirmed";
+
+/// The folders that only one daemon may use.
+pub struct Claim {
+    store: Store,
+    pins: Pins,
+}
+
+impl Claim {
+    pub fn new(config: &Config) -> Result<Self> {
+        Pins::check_file_system(&config.pin_dir)?;
+        Ok(Self { store: Store::open(&config.state_dir)?, pins: Pins::lock(&config.pin_dir)? })
+    }
+}
+
+pub struct Filter {
+    pub store: Store,
+    pub datapath: Datapath,
+    pub guard: Guard,
+    /// Why the configuration file is not in force, if it is broken.
+    pub stale: Option<String>,
+    pub(super) interfaces: Interfaces,
+    wanted: Wanted,
+    lists: Lists,
+}
+
+impl Filter {
+    /// Takes up the store and the maps, and changes nothing for packets.
+    pub(super) fn open(
+        Claim { store, pins }: Claim,
+        flags: &Flags,
+        mut settings: Settings,
+    ) -> Result<Self> {
+        let unconfirmed: Option<Unconfirmed> = store.document(UNCONFIRMED)?;
+        if let Some(undone) = unconfirmed.as_ref().filter(|undone| undone.tried == settings.text) {
+            tracing::warn!(
+                "the configuration file was never confirmed, so the one before it applies; edit it or run limiter reload"
+            );
+            settings = Settings { is_fallback: true, ..flags.parse(&undone.good, settings.path)? };
+        }
+        interface::require_one(&settings.config.interfaces)?;
+        Interfaces::check_any(&settings.config, &pins)?;
+        let sizes = Sizes::for_sources(settings.config.max_sources);
+        let wanted = Wanted {
+            settings: Arc::new(settings),
+            overrides: store.document(OVERRIDES)?,
+            feeds: Default::default(),
+            clock: Clock::from_system(),
+            trial: None,
+            unconfirmed,
+        };
+        Ok(Self {
+            lists: Lists::of(Entries::default().following(&store)?),
+            datapath: Datapath::open(pins, sizes, TimeSource::Kernel)?,
+            guard: Guard::default(),
+            stale: None,
+            interfaces: Interfaces::default(),
+            store,
+            wanted,
+        })
+    }
+
+    pub fn wanted(&self) -> &Wanted {
+        &self.wanted
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.wanted.settings.config
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.wanted.clock.now()
+    }
+
+    /// A change that leaves all as it is, to be edited.
+    pub fn change(&self) -> Change {
+        Change::to(self.wanted.clone())
+    }
+
+    /// Stores the change and puts it in force, or does neither. Gives its warnings.
+    pub fn apply(&mut self, change: Change) -> Result<Vec<String>> {
+        let Change { wanted, warnings, spares_lifelines, writes } = change;
+        let lifelines = spares_lifelines.then(|| self.guard.lifelines()).transpose()?;
+        let cut_before: Vec<_> =
+            lifelines.iter().flat_map(|lifelines| self.cuts(lifelines)).collect();
+        let times = self.turning_points();
+
+        let transaction = self.store.begin().map_err(not_stored)?;
+        let write = || {
+            writes.into_iter().try_for_each(|write| write(&self.store))?;
+            if wanted.overrides != self.wanted.overrides {
+                self.store.put_document(OVERRIDES, &wanted.overrides)?;
+            }
+            if wanted.unconfirmed != self.wanted.unconfirmed {
+                self.store.put_document(UNCONFIRMED, &wanted.unconfirmed)?;
+            }
+            self.lists.entries.following(&self.store)
+        };
+        let entries = write().map_err(not_stored)?;
+        let (lists, staged) = stage(&mut self.datapath, &self.lists, entries, &wanted)?;
+
+        let mut cuts = lifelines
+            .iter()
+            .flat_map(|lifelines| lifelines.cut_by(staged.policy(), staged.bulk_cells(), &times));
+        if let Some(cut) =
+            cuts.find(|cut| cut.reason == Reason::Denylist && cut.is_worse_than(&cut_before))
+        {
+            bail!(cut);
+        }
+        transaction.commit().map_err(not_stored)?;
+        staged.commit();
+        self.wanted = wanted;
+        self.lists = lists;
+        Ok(warnings)
+    }
+
+    /// For the ways out of a lockout: it needs no disk. Warns if the disk lags behind.
+    pub fn force(&mut self, wanted: Wanted) -> Result<Vec<String>> {
+        let (lists, staged) =
+            stage(&mut self.datapath, &self.lists, self.lists.entries.clone(), &wanted)?;
+        staged.commit();
+        if wanted.overrides != self.wanted.overrides {
+            self.store.keep_document(OVERRIDES, &wanted.overrides)?;
+        }
+        if wanted.unconfirmed != self.wanted.unconfirmed {
+            self.store.keep_document(UNCONFIRMED, &wanted.unconfirmed)?;
+        }
+        self.wanted = wanted;
+        self.lists = lists;
+        Ok(self.flush())
+    }
+
+    /// Writes what is in force but not stored, and gives a warning if that fails.
+    pub fn flush(&self) -> Vec<String> {
+        let warning = |error| {
+            format!(
+                "it is in force, but a restart forgets it until the store can be written: {error:#}"
+            )
+        };
+        Vec::from_iter(self.store.flush().err().map(warning))
+    }
+
+    /// Now, and whenever an override lapses.
+    fn turning_points(&self) -> Vec<Time> {
+        let lapses =
+            self.wanted.overrides.iter().map(|item| self.wanted.clock.deadline(item.expires));
+        lapses.chain([self.datapath.maps().now()]).collect()
+    }
+
+    /// Those of `lifelines` that the policy in force drops.
+    pub(super) fn cuts(&self, lifelines: &Lifelines) -> Vec<Cut> {
+        lifelines.cut_by(self.datapath.policy(), self.datapath.bulk_cells(), &self.turning_points())
+    }
+
+    /// Brings the attachments in line with the configuration.
+    pub(super) fn attach(&mut self) -> Result<()> {
+        let config = &self.wanted.settings.config;
+        self.interfaces.forget_refusals();
+        self.datapath.pins().detach_all_but(&config.interfaces)?;
+        self.interfaces.follow(config, &self.datapath)?;
+        self.datapath.prune(&config.interfaces)
+    }
+
+    /// Failures are logged once each, and shown by `status`.
+    pub fn follow_interfaces(&mut self) {
+        self.interfaces.follow(&self.wanted.settings.config, &self.datapath).ok();
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let Wanted { settings, overrides, clock, trial, .. } = &self.wanted;
+        let rules = self.config().rules.iter();
+        Snapshot {
+            settings: settings.clone(),
+            overrides: overrides.clone(),
+            clock: *clock,
+            rule_ids: rules.filter_map(|rule| id_of(self.datapath.policy(), &rule.name)).collect(),
+            interfaces: self.interfaces.views(),
+            list_sizes: self.lists.entries.sizes(self.config(), self.now()),
+            stale: self.stale.clone(),
+            reverts: trial
+                .as_ref()
+                .map(|trial| self.now().plus(trial.ends.saturating_duration_since(Instant::now()))),
+            maps: self.datapath.maps().clone(),
+        }
+    }
+}
+
+fn not_stored(error: anyhow::Error) -> anyhow::Error {
+    error.context("cannot store the change, so it was not made")
+}
+
+/// Compiles the next generation, and puts it where packets do not see it yet.
+fn stage<'a>(
+    datapath: &'a mut Datapath,
+    lists: &Lists,
+    entries: Entries,
+    wanted: &Wanted,
+) -> Result<(Lists, Staged<'a>)> {
+    let Wanted { settings, overrides, feeds, clock, .. } = wanted;
+    let config = &settings.config;
+    let (lists, bulk) =
+        lists.next(entries, configured(config, |feed| feeds.get(&feed.name).cloned()), *clock)?;
+    let desired = Desired {
+        config,
+        overrides,
+        lists: &lists.small,
+        clock: *clock,
+        now: clock.now(),
+        cpus: system::possible_cpus(),
+    };
+    let policy = compile(&desired, datapath.policy())?;
+    Ok((lists, datapath.stage(policy, bulk)?))
+}

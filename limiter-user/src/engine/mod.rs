@@ -1,0 +1,23 @@
+//! The daemon's state. One thread, the engine, owns it; the API, signals and timers send it jobs.
+
+mod change;
+mod feature;
+mod filter;
+mod handle;
+mod interfaces;
+pub mod last_good;
+mod lists;
+mod lockout;
+mod reload;
+mod running;
+mod settings;
+mod view;
+
+pub use change::{Change, Wanted};
+pub use feature::{Event, Feature, Occasion, Start};
+pub use filter::{Claim, Filter};
+pub use handle::Handle;
+pub use lockout::Cut;
+pub use running::Engine;
+pub use settings::{Flags, Settings};
+pub use view::{Report, Snapshot, TrafficByRule, View};

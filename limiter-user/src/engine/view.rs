@@ -1,0 +1,101 @@
+//! The state after the engine's last job, from which `status` and the metrics are answered.
+
+use super::{interfaces::InterfaceView, settings::Settings};
+use crate::{
+    api::types::{ListSizes, Status, Traffic},
+    clock::{Clock, Timestamp},
+    datapath::Maps,
+    metrics::Scrape,
+    policy::{
+        config::Config,
+        name::{InterfaceName, Name},
+        overrides::{Override, Overrides},
+    },
+};
+use anyhow::Result;
+use limiter_common::outcome::{Count, Outcome, RuleId, Verdict};
+use std::{any::Any, collections::BTreeMap, sync::Arc};
+
+/// A feature's part of the view.
+pub trait Report: Any + Send + Sync {
+    fn add_to_status(&self, _: &mut Status) {}
+
+    fn add_to_scrape(&self, _: &mut Scrape, _: &Snapshot) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct View {
+    pub filter: Snapshot,
+    pub reports: Vec<Box<dyn Report>>,
+}
+
+impl View {
+    pub fn report<R: Report>(&self) -> Option<&R> {
+        self.reports.iter().find_map(|report| (&**report as &dyn Any).downcast_ref())
+    }
+}
+
+/// The filter's own part. Its counters and tables are read when they are asked for.
+pub struct Snapshot {
+    pub settings: Arc<Settings>,
+    pub overrides: Overrides,
+    pub clock: Clock,
+    /// In the order of the rules.
+    pub rule_ids: Vec<RuleId>,
+    pub interfaces: BTreeMap<InterfaceName, InterfaceView>,
+    pub list_sizes: ListSizes,
+    pub stale: Option<String>,
+    /// When a reload on trial is undone.
+    pub reverts: Option<Timestamp>,
+    pub maps: Arc<Maps>,
+}
+
+/// One counter, as it is now.
+pub struct Reading<'a> {
+    pub interface: &'a InterfaceName,
+    pub rule: Option<&'a Name>,
+    pub outcome: Outcome,
+    pub count: Count,
+}
+
+pub type TrafficByRule = BTreeMap<Option<Name>, Traffic>;
+
+impl Snapshot {
+    /// The configuration with the overrides in force.
+    pub fn config(&self) -> Config {
+        self.overrides.config_at(&self.settings.config, self.clock.now())
+    }
+
+    pub fn active_overrides(&self) -> impl Iterator<Item = &Override> {
+        let now = self.clock.now();
+        self.overrides.iter().filter(move |item| now.is_before(item.expires))
+    }
+
+    pub fn readings(&self) -> Result<Vec<Reading<'_>>> {
+        let mut readings = Vec::new();
+        for (interface, view) in &self.interfaces {
+            let Some(counters) = &view.counters else { continue };
+            let rules = self.settings.config.rules.iter().map(|rule| Some(&rule.name));
+            for (rule, &id) in rules.zip(&self.rule_ids).chain([(None, &RuleId::NONE)]) {
+                let reading = |(outcome, count)| Reading { interface, rule, outcome, count };
+                readings.extend(counters.read(id)?.into_iter().map(reading));
+            }
+        }
+        Ok(readings)
+    }
+
+    /// Packets so far, over all interfaces. The rates are left at zero.
+    pub fn traffic(&self) -> Result<TrafficByRule> {
+        let mut traffic = TrafficByRule::new();
+        for Reading { rule, outcome, count, .. } in self.readings()? {
+            let rule = traffic.entry(rule.cloned()).or_default();
+            match outcome.verdict() {
+                Verdict::Pass => rule.passed += count.packets,
+                Verdict::Drop => rule.dropped += count.packets,
+                Verdict::WouldDrop => rule.would_drop += count.packets,
+            }
+        }
+        Ok(traffic)
+    }
+}

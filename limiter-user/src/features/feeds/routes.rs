@@ -1,0 +1,85 @@
+//! Runs fetches, on schedule and on request.
+
+use super::{
+    fetch::fetch,
+    schedule::{Feeds, Fetch, Statuses},
+};
+use crate::{
+    api::types::{self, Done, RefreshFeeds},
+    engine::{Filter, Handle},
+    policy::feed::Feed,
+    server::{Caller, Reply},
+    text::count,
+};
+use anyhow::{Result, ensure};
+use axum::{
+    Json, Router,
+    extract::State,
+    routing::{get, post},
+};
+use std::time::Duration;
+use tokio::task::JoinHandle;
+
+pub fn serve(engine: &Handle) -> Router<Handle> {
+    let engine = engine.clone();
+    tokio::spawn(async move {
+        while spawn_fetches(&engine, Feeds::is_due).await.is_ok() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    });
+    Router::new().route("/v1/feeds", get(list)).route("/v1/feeds/refresh", post(refresh))
+}
+
+/// Each feed has a task of its own, so a stalled download holds up no other.
+async fn spawn_fetches(
+    engine: &Handle,
+    is_wanted: impl Fn(&Feeds, &Feed, &Filter) -> bool + Send + 'static,
+) -> Result<Vec<JoinHandle<Result<Vec<String>>>>> {
+    let starting = engine.with(move |feeds: &mut Feeds, filter| {
+        let configured = filter.config().feeds.iter();
+        let wanted: Vec<_> = configured.filter(|feed| is_wanted(feeds, feed, filter)).collect();
+        Ok(wanted.into_iter().map(|feed| feeds.start_fetch(feed)).collect::<Vec<_>>())
+    });
+    let spawn = |started: Fetch| {
+        let engine = engine.clone();
+        tokio::spawn(async move {
+            let fetched = fetch(started.feed.clone(), started.known.clone()).await;
+            engine
+                .with(|feeds: &mut Feeds, filter| feeds.finish_fetch(started, fetched, filter))
+                .await
+        })
+    };
+    Ok(starting.await?.into_iter().map(spawn).collect())
+}
+
+async fn list(State(engine): State<Handle>) -> Json<types::Feeds> {
+    Json(types::Feeds {
+        feeds: engine.view().report().map(|Statuses(feeds)| feeds.clone()).unwrap_or_default(),
+    })
+}
+
+/// Without a name, all of them.
+async fn refresh(caller: Caller, Json(RefreshFeeds { name }): Json<RefreshFeeds>) -> Reply<Done> {
+    let engine = caller.engine.clone();
+    let refreshing = async move {
+        let missing = name
+            .as_ref()
+            .map_or("there are no feeds".to_owned(), |name| format!("there is no feed `{name}`"));
+        let tasks = spawn_fetches(&engine, move |_, feed, _| {
+            name.as_ref().is_none_or(|name| feed.name == *name)
+        })
+        .await?;
+        ensure!(!tasks.is_empty(), missing);
+        let mut done = Done::new(format!("refreshed {}", count(tasks.len(), "feed")));
+        let mut failures = Vec::new();
+        for task in tasks {
+            match task.await? {
+                Ok(warnings) => done.warnings.extend(warnings),
+                Err(error) => failures.push(format!("{error:#}")),
+            }
+        }
+        ensure!(failures.is_empty(), failures.join("\n"));
+        Ok(done)
+    };
+    caller.complete(refreshing).await
+}

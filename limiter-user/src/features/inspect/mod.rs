@@ -1,0 +1,145 @@
+//! Everything that applies to one address.
+
+mod balance;
+
+use super::{bans::Bans, definition::Definition, traffic::Watch};
+use crate::{
+    api::traffic::{Inspection, ListedEntry, ListedFeed},
+    engine::{Engine, Filter, Handle},
+    policy::{
+        entry::{Entry, List},
+        feed::{Feed, Member},
+    },
+    server::Refusal,
+};
+use anyhow::Result;
+use axum::{
+    Json, Router,
+    extract::{Path, State},
+    http::header::RETRY_AFTER,
+    response::{AppendHeaders, IntoResponse},
+    routing::get,
+};
+use balance::{Reader, longer};
+use limiter_common::{
+    policy::matchers::RuleBit,
+    time::{FOREVER, SECOND},
+};
+use std::net::IpAddr;
+
+pub const FEATURE: Definition = Definition {
+    serve: |_| Router::new().route("/v1/inspect/{address}", get(answer)),
+    ..Definition::EMPTY
+};
+
+async fn answer(
+    State(engine): State<Handle>,
+    Path(address): Path<IpAddr>,
+) -> Result<impl IntoResponse, Refusal> {
+    let inspection = engine.ask(move |engine| inspect(engine, address.to_canonical())).await?;
+    let wait = inspection.retry_after_seconds.filter(|&seconds| seconds > 0.0);
+    Ok((AppendHeaders(wait.map(|seconds| (RETRY_AFTER, seconds.ceil() as u64))), Json(inspection)))
+}
+
+fn entries_around(filter: &Filter, address: IpAddr) -> Result<Vec<ListedEntry>> {
+    let configured = [List::Allow, List::Deny].into_iter().flat_map(|list| {
+        let covering =
+            filter.config().list(list).iter().filter(move |network| network.contains(address));
+        covering.map(move |&network| (list, Entry::configured(network)))
+    });
+    let stored = filter.store.entries_around(address, filter.now())?;
+    Ok(configured.chain(stored).map(|(list, entry)| ListedEntry { list, entry }).collect())
+}
+
+fn feeds_around(filter: &Filter, address: IpAddr) -> Vec<ListedFeed> {
+    let listed = |feed: &Feed| {
+        let networks = filter
+            .wanted()
+            .feeds
+            .get(&feed.name)
+            .filter(|networks| networks.all.contains(address))?;
+        Some(ListedFeed {
+            feed: feed.name.clone(),
+            action: feed.action.filter(|_| !networks.spared.contains(address)),
+        })
+    };
+    filter.config().feeds.iter().filter_map(listed).collect()
+}
+
+fn inspect(engine: &mut Engine, address: IpAddr) -> Result<Inspection> {
+    let source = engine.filter.config().source_of(address);
+    let listing = engine.filter.datapath.listing(address);
+    let (watch, filter) = engine.feature::<Watch>()?;
+    watch.samples.collect();
+    let recent_drops = watch.samples.drops_of(source, filter);
+    let (bans, filter) = engine.feature::<Bans>()?;
+    let bans: Vec<_> = bans
+        .active(filter)?
+        .iter()
+        .filter(|ban| ban.source == source && listing.multiplier == 0)
+        .cloned()
+        .collect();
+
+    let config = filter.config();
+    let feeds = feeds_around(filter, address);
+    let includes = |members: &[Member]| {
+        members.iter().any(|member| match member {
+            Member::Network(network) => network.contains(address),
+            Member::Feed(name) => feeds.iter().any(|listed| listed.feed == *name),
+        })
+    };
+    let tier = config
+        .tiers
+        .iter()
+        .filter(|tier| includes(&tier.networks))
+        .max_by_key(|tier| tier.multiplier);
+    let maps = filter.datapath.maps();
+    let policy = filter.datapath.policy();
+    let reader = Reader {
+        maps,
+        policy,
+        address: address.into(),
+        multiplier: listing.multiplier.max(1),
+        now: maps.now(),
+    };
+    let is_allowed = reader.now < listing.allowed_until;
+    let denial =
+        (listing.denied_until != FOREVER).then(|| reader.seconds_until(listing.denied_until));
+
+    let mut rules = Vec::new();
+    let mut longest = denial;
+    for (position, rule) in
+        (0..).zip(&config.rules).filter(|(_, rule)| rule.from.as_deref().is_none_or(includes))
+    {
+        let ban = bans.iter().find(|ban| ban.rule == rule.name);
+        let banned_until = ban.map_or(0, |ban| filter.wanted().clock.deadline(Some(ban.expires)));
+        let compiled = policy.rule(RuleBit::at(position), reader.now);
+        let mut report = reader.rule(rule.name.clone(), compiled, banned_until);
+        let wait = &mut report.balance.retry_after_seconds;
+        // A rule that admits nothing is closed to everyone; it does not limit this source.
+        longest = longer(longest, wait.filter(|_| !compiled.observes.is_set()).or(Some(0.0)));
+        *wait = if is_allowed { Some(0.0) } else { longer(*wait, denial) };
+        rules.push(report);
+    }
+    Ok(Inspection {
+        address,
+        source,
+        subnet: config.subnet_of(address),
+        list: is_allowed
+            .then_some(List::Allow)
+            .or((reader.now < listing.denied_until).then_some(List::Deny)),
+        tier: tier.map(|tier| tier.name.clone()),
+        multiplier: reader.multiplier,
+        bans,
+        known: reader.record().is_known(reader.now / SECOND),
+        recent_drops,
+        retry_after_seconds: if is_allowed || policy.mode.observes(reader.now) {
+            Some(0.0)
+        } else {
+            longest
+        },
+        rules,
+        entries: entries_around(filter, address)?,
+        feeds,
+    })
+}

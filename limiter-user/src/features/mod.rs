@@ -1,0 +1,28 @@
+//! The daemon's features. Each owns its state, and hands the filter changes. To add one, write its
+//! module and name it in [`ALL`].
+
+mod bans;
+mod bound_sockets;
+mod definition;
+mod entries;
+pub mod feeds;
+mod fleet;
+mod inspect;
+mod overrides;
+pub mod status;
+mod traffic;
+mod wall_clock;
+
+/// They get each event in this order.
+pub const ALL: [definition::Definition; 10] = [
+    wall_clock::FEATURE,
+    traffic::FEATURE,
+    feeds::FEATURE,
+    bans::FEATURE,
+    bound_sockets::FEATURE,
+    entries::FEATURE,
+    overrides::FEATURE,
+    fleet::FEATURE,
+    inspect::FEATURE,
+    status::FEATURE,
+];

@@ -1,0 +1,202 @@
+//! `limit` and `mode`: overrides that lie on top of the configuration.
+
+use super::{definition::Definition, fleet};
+use crate::{
+    api::types::{Done, Limit, Limits, Reach, SetLimit, SetMode},
+    engine::{Change, Event, Feature, Filter, Handle, Wanted},
+    policy::{
+        budget::Budget,
+        entry::Origin,
+        name::Name,
+        overrides::{Override, Overrides, Setting},
+        rule::{Mode, Rule},
+        units::Period,
+    },
+    server::{Caller, Reply},
+};
+use anyhow::{Context, Result, anyhow, ensure};
+use axum::{
+    Json, Router,
+    extract::{Path, Query, State},
+    routing::{get, put},
+};
+
+pub const FEATURE: Definition = Definition {
+    start: |_| Ok(Box::new(Expiry)),
+    serve: |_| {
+        Router::new()
+            .route("/v1/limits", get(limits))
+            .route("/v1/limits/{rule}", put(set_limit).delete(reset_limits))
+            .route("/v1/mode", put(set_mode).delete(reset_modes))
+    },
+};
+
+/// The kernel lets overrides lapse by itself; this only tidies up.
+struct Expiry;
+
+impl Feature for Expiry {
+    fn follow(&mut self, _: Event, filter: &mut Filter) -> Result<()> {
+        let mut wanted = filter.wanted().clone();
+        if wanted.overrides.remove(|item| !filter.now().is_before(item.expires)) {
+            filter.force(wanted)?;
+        }
+        Ok(())
+    }
+}
+
+fn rule_named<'a>(filter: &'a Filter, name: &Name) -> Result<&'a Rule> {
+    filter.config().rule(name).with_context(|| {
+        let names: Vec<_> = filter.config().rules.iter().map(|rule| &*rule.name).collect();
+        format!("there is no rule `{name}`; the rules are: {}", names.join(", "))
+    })
+}
+
+/// The overrides with one more, if it fits its rule.
+fn overrides_with(
+    filter: &Filter,
+    setting: Setting,
+    duration: Option<Period>,
+    origin: Origin,
+) -> Result<(Done, Overrides)> {
+    let mut overrides = filter.wanted().overrides.clone();
+    let suffix = Period::suffix(duration);
+    let mut done = Done::new(format!("set {setting}{suffix}"));
+    let new =
+        Override { setting: setting.clone(), expires: Period::end(duration, filter.now()), origin };
+    let merged = overrides.set(new, filter.now());
+    if merged != setting && duration.is_some() {
+        done.warnings.push(format!("with the earlier timed values, it is `{merged}`{suffix}"));
+    }
+    if let Some(name) = setting.rule() {
+        let mut stack = overrides
+            .of(Some(name))
+            .filter(|item| item.setting.budget() == setting.budget() && item.origin <= origin);
+        stack
+            .try_fold(rule_named(filter, name)?.clone(), |rule, item| {
+                item.setting.applied_to(&rule)
+            })
+            .map_err(|cause| anyhow!(cause))?;
+    }
+    Ok((done, overrides))
+}
+
+/// Puts the overrides that `edit` gives in force, on this host or across the fleet.
+async fn change(
+    caller: Caller,
+    reach: Reach,
+    edit: impl FnOnce(&Filter) -> Result<(Done, Overrides)> + Send + 'static,
+) -> Reply<Done> {
+    if reach.fleet {
+        let publishing = fleet::publish(caller, |_, filter| {
+            edit(filter).map(|(done, overrides)| {
+                (done, fleet::limit_changes(&filter.wanted().overrides, &overrides))
+            })
+        });
+        return publishing.await;
+    }
+    let changing = caller.change(|engine| {
+        let (done, overrides) = edit(&engine.filter)?;
+        engine.filter.apply(Change::to(Wanted { overrides, ..engine.filter.wanted().clone() }))?;
+        Ok(done)
+    });
+    changing.await
+}
+
+async fn limits(State(engine): State<Handle>) -> Json<Limits> {
+    let view = engine.view();
+    let mut limits = Vec::new();
+    for configured in &view.filter.settings.config.rules {
+        let rule = view.filter.overrides.rule_at(configured, view.filter.clock.now());
+        for (budget, limit) in rule.budgets() {
+            let is_over_it = |item: &&Override| {
+                item.setting.rule() == Some(&rule.name) && item.setting.budget() == Some(budget)
+            };
+            let top = view.filter.active_overrides().filter(is_over_it).last();
+            let origin = top.map_or(view.filter.settings.rule_origin, |item| item.origin);
+            limits.push(Limit {
+                rule: rule.name.clone(),
+                budget,
+                limit,
+                origin,
+                expires: top.and_then(|item| item.expires),
+            });
+        }
+    }
+    Json(Limits { limits })
+}
+
+async fn set_limit(
+    caller: Caller,
+    Path(rule): Path<Name>,
+    Json(request): Json<SetLimit>,
+) -> Reply<Done> {
+    let SetLimit { budget, rate, burst, bandwidth, bandwidth_burst, duration, fleet } = request;
+    let limit = Budget { rate, burst, bandwidth, bandwidth_burst, ..Budget::default() };
+    let edit = move |filter: &Filter| {
+        ensure!(limit != Budget::default(), "name a rate, a burst or a bandwidth");
+        let setting = Setting::Limit { rule: rule.clone(), budget, limit };
+        let (mut done, overrides) =
+            overrides_with(filter, setting, duration, Origin::of_command(fleet))?;
+        let is_own = |item: &Override| {
+            item.origin == Origin::Command && item.setting.budget() == Some(budget)
+        };
+        if fleet && overrides.of(Some(&rule)).any(is_own) {
+            done.warnings.push("this host's own override lies on top of it".into());
+        }
+        Ok((done, overrides))
+    };
+    change(caller, Reach { fleet }, edit).await
+}
+
+async fn reset_limits(
+    caller: Caller,
+    Path(rule): Path<Name>,
+    Query(reach): Query<Reach>,
+) -> Reply<Done> {
+    let origin = Origin::of_command(reach.fleet);
+    let edit = move |filter: &Filter| {
+        let mut overrides = filter.wanted().overrides.clone();
+        let is_its_limit =
+            |item: &Override| item.setting.rule() == Some(&rule) && item.setting.budget().is_some();
+        if !overrides.remove(|item| is_its_limit(item) && item.origin == origin) {
+            rule_named(filter, &rule)?;
+        }
+        let left = overrides.iter().filter(|item| is_its_limit(item));
+        let warnings =
+            left.map(|item| format!("`{}` still applies, by origin {}", item.setting, item.origin));
+        Ok((Done::new(format!("reset the limits of rule {rule}")).warning_of(warnings), overrides))
+    };
+    change(caller, reach, edit).await
+}
+
+async fn set_mode(
+    caller: Caller,
+    Json(SetMode { mode, rule, duration }): Json<SetMode>,
+) -> Reply<Done> {
+    let changing = caller.change(move |engine| {
+        let filter = &mut engine.filter;
+        let (mut done, overrides) =
+            overrides_with(filter, Setting::Mode { rule, mode }, duration, Origin::Command)?;
+        if mode == Mode::Enforce
+            && overrides.mode_at(filter.config().mode, filter.now()) == Mode::Observe
+        {
+            done.warnings
+                .push("the whole filter is in observe mode, so nothing is dropped yet".into());
+        }
+        let wanted = Wanted { overrides, ..filter.wanted().clone() };
+        Ok(done.warning_of(match mode {
+            Mode::Observe => filter.force(wanted)?,
+            Mode::Enforce => filter.apply(Change::to(wanted))?,
+        }))
+    });
+    changing.await
+}
+
+async fn reset_modes(caller: Caller) -> Reply<Done> {
+    let edit = |filter: &Filter| {
+        let mut overrides = filter.wanted().overrides.clone();
+        overrides.remove(|item| item.setting.budget().is_none());
+        Ok((Done::new("the configured modes apply".into()), overrides))
+    };
+    change(caller, Reach { fleet: false }, edit).await
+}

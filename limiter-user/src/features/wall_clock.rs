@@ -1,0 +1,56 @@
+//! Follows a wall clock that jumps, as it does when NTP first sets it.
+//!
+//! "For an hour" stays an hour if this daemon was told so. What it inherited has only a wall time
+//! to go by, and follows the new clock.
+
+use super::definition::Definition;
+use crate::{
+    clock::Clock,
+    engine::{Event, Feature, Filter},
+    policy::{entry::Origin, overrides::Overrides},
+    store::EntryId,
+};
+use anyhow::Result;
+use tracing::warn;
+
+pub const FEATURE: Definition = Definition {
+    start: |filter| {
+        Ok(Box::new(Inherited {
+            entries_below: filter.store.next_entry_id()?,
+            overrides: filter.wanted().overrides.clone(),
+        }))
+    },
+    ..Definition::EMPTY
+};
+
+const JUMP_MILLISECONDS: i64 = 2000;
+
+/// What the store held when this daemon started.
+struct Inherited {
+    entries_below: EntryId,
+    overrides: Overrides,
+}
+
+impl Feature for Inherited {
+    fn follow(&mut self, event: Event, filter: &mut Filter) -> Result<()> {
+        let clock = Clock::from_system();
+        let jump = clock.booted.0 - filter.wanted().clock.booted.0;
+        if event != Event::Tick || jump.abs() < JUMP_MILLISECONDS {
+            return Ok(());
+        }
+        let mut change = filter.change();
+        change.wanted.clock = clock;
+        let own = change.wanted.overrides.iter_mut().filter(|item| {
+            item.origin == Origin::Command && self.overrides.iter().all(|old| old != *item)
+        });
+        own.flat_map(|item| &mut item.expires).for_each(|expires| expires.0 += jump);
+        let first_own = self.entries_below;
+        change.write(move |store| store.shift_expiries(first_own, jump));
+        filter.apply(change)?;
+        warn!(
+            seconds = jump / 1000,
+            "the wall clock jumped; what was timed since the start keeps its length"
+        );
+        Ok(())
+    }
+}

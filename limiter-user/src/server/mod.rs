@@ -1,0 +1,8 @@
+//! HTTP: the listeners, and what the routes of all features share.
+
+mod caller;
+pub mod listen;
+mod reply;
+
+pub use caller::Caller;
+pub use reply::{Refusal, Reply, with_json_errors};

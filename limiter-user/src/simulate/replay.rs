@@ -1,0 +1,146 @@
+//! Replays a capture against a configuration.
+
+use super::{
+    memory::Simulator,
+    pcap,
+    report::{Ledger, Report},
+};
+use crate::{
+    clock::{Clock, Timestamp, kernel_time},
+    compile::{
+        Desired, Sizes, compile,
+        lists::{self, FeedNetworks},
+        ranges,
+    },
+    host::system,
+    listfile,
+    policy::{config::Config, feed::Feed, overrides::Overrides, reserved},
+    text::count,
+};
+use anyhow::{Result, ensure};
+use limiter_common::{
+    decide::Action,
+    outcome::Reason,
+    policy::{Policy, ranges::Cell},
+    wire::packet::Packet,
+};
+use std::{collections::HashMap, io::Read, sync::Arc, time::Duration};
+
+/// The uptime at which a capture begins.
+const START: Duration = Duration::from_secs(36_000);
+/// The program's clock lasts nine years.
+const LONGEST_CAPTURE: Duration = Duration::from_secs(5 * 366 * 86_400);
+/// Packets from several queues can be this much out of order. More is a step of the clock.
+const DISORDER: Duration = Duration::from_millis(100);
+
+/// Turns a capture's timestamps into a time that starts at zero and never goes back.
+#[derive(Default)]
+struct Timeline {
+    latest: Option<Duration>,
+    elapsed: Duration,
+    steps_back: usize,
+}
+
+impl Timeline {
+    fn advance_to(&mut self, timestamp: Duration) -> Duration {
+        let latest = self.latest.get_or_insert(timestamp);
+        if timestamp >= *latest {
+            self.elapsed = self.elapsed.saturating_add(timestamp - *latest);
+            *latest = timestamp;
+        } else if *latest - timestamp > DISORDER {
+            self.steps_back += 1;
+            *latest = timestamp;
+        }
+        self.elapsed
+    }
+}
+
+fn read_feed(feed: &Feed) -> Result<Option<FeedNetworks>> {
+    let Some(path) = &feed.path else { return Ok(None) };
+    let all = Arc::new(listfile::read_file(path, &feed.select)?.networks());
+    let spared = Arc::new(reserved::private().filter(|_| feed.is_guarded()).collect());
+    Ok(Some(FeedNetworks { all, spared }))
+}
+
+/// The policy, and its bulk table with all the lists.
+pub fn compile_offline(config: &Config) -> Result<(Box<Policy>, Vec<Cell>)> {
+    let copies = config.feeds.iter().map(|feed| Ok((&feed.name, read_feed(feed)?)));
+    let copies = copies.collect::<Result<HashMap<_, _>>>()?;
+    let bulk = ranges::build(&lists::configured(config, |feed| copies.get(&feed.name)?.clone()))?;
+    let desired = Desired {
+        config,
+        overrides: &Overrides::default(),
+        lists: &[],
+        clock: Clock { booted: Timestamp(0) },
+        now: Timestamp(0),
+        // So that totals are leased as they would be in this host's kernel.
+        cpus: system::possible_cpus(),
+    };
+    let mut policy = compile(&desired, &bytemuck::zeroed_box())?;
+    policy.bulk = bulk.shape;
+    // With a fixed seed, the same capture always gives the same result.
+    policy.seed = [0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7344];
+    Ok((policy, bulk.cells))
+}
+
+pub fn run(config: &Config, input: impl Read) -> Result<Report> {
+    let (policy, bulk) = compile_offline(config)?;
+    let mut simulator = Simulator::new(&policy, &bulk, Sizes::for_sources(config.max_sources));
+    let mut ledger = Ledger::default();
+    let mut timeline = Timeline::default();
+    let [mut outgoing, mut unreadable, mut oversized] = [0; 3];
+    let ending = pcap::read(input, |frame| {
+        if frame.is_outgoing {
+            outgoing += 1;
+            return Ok(());
+        }
+        let elapsed = timeline.advance_to(frame.time);
+        ensure!(elapsed < LONGEST_CAPTURE, "its clock jumps by years");
+        let mut packet = Packet::default();
+        packet.read(&frame, frame.wire_len);
+        let (action, outcome) = simulator.decide(&packet, &frame, kernel_time(START + elapsed));
+        oversized += usize::from(frame.wire_len > 9300);
+        ledger.replies += u64::from(action == Action::Reply);
+        if outcome.reason == Reason::Malformed && frame.ran_out.get() {
+            unreadable += 1;
+        } else {
+            ledger.record(
+                outcome,
+                policy.source_of(packet.source),
+                frame.wire_len,
+                elapsed.as_secs(),
+            );
+        }
+        Ok(())
+    })?;
+
+    let downloads = config.feeds.iter().filter(|feed| feed.url.is_some());
+    let mut warnings: Vec<_> = downloads
+        .map(|feed| format!("feed {} is not downloaded here, and counts as empty", feed.name))
+        .collect();
+    warnings.extend(ending.map(|cause| {
+        format!("the capture is cut off or damaged ({cause:#}); this is the result up to there")
+    }));
+    if timeline.steps_back > 0 {
+        let times = count(timeline.steps_back, "time");
+        warnings.push(format!(
+            "the capture's clock steps back {times}; the replay goes on without a pause"
+        ));
+    }
+    for (packets, note) in [
+        (outgoing, "that this host sent: left out"),
+        (unreadable, "whose headers the snap length cut off: left out; capture at least 128 bytes"),
+        (
+            oversized,
+            "merged by offload: on the wire they were more and smaller; capture with GRO off",
+        ),
+    ] {
+        warnings.extend((packets > 0).then(|| format!("{} {note}", count(packets, "packet"))));
+    }
+    if config.rules.iter().any(|rule| rule.established.is_some()) {
+        let note =
+            "a capture does not show this host's sockets, so `established` admits nothing here";
+        warnings.push(note.to_owned());
+    }
+    Ok(ledger.report(config, &policy, timeline.elapsed, warnings))
+}
