@@ -96,7 +96,7 @@ impl Tables for Memory<'_> {
     }
 
     fn listing(&self, policy: &Policy, address: &Address) -> Listing {
-        policy.listing(*address, |index| self.bulk.get(index as usize))
+        policy.listing(*address, |index| self.bulk_cell(policy, index))
     }
 
     fn banned_until(&self, key: &BanKey) -> Time {
