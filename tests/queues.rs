@@ -1,6 +1,6 @@
 //! The program's own deciding code against a model of the kernel's queues, where every share is exact.
 
-use limiter_tests::trial::{Place, Senders, Server, Trial, honest::Honest};
+use limiter_tests::trial::{Place, Senders, Server, Trial, Trouble, honest::Honest};
 
 const CAPACITY: f64 = 4000.0;
 const ONSET: f64 = 4.0;
@@ -40,7 +40,7 @@ fn players_keep_99_percent_from_half_a_second_in_and_newcomers_too_unless_the_fl
 
 #[test]
 fn players_keep_99_percent_in_pulses_from_the_very_first() {
-    for pulses in [[0.05, 0.05], [0.1, 0.4], [1.0, 1.0], [2.0, 6.0]] {
+    for pulses in [[0.01, 0.04], [0.05, 0.05], [0.1, 0.4], [1.0, 1.0], [2.0, 6.0]] {
         let players = siege(Server::default(), Senders { pulses, ..flood(0, 16.0) })
             .model(true)
             .share(0, ONSET);
@@ -80,5 +80,36 @@ fn a_lone_player_keeps_a_place_with_a_server_that_reads_in_spurts() {
     let senders = [Senders::steady(1, 37.0, 0.0..18.0), Senders::steady(0, 30_000.0, 10.0..18.0)];
     let trial = Trial::new(18.0, server, senders);
     let [bare, filtered] = [false, true].map(|is_on| trial.model(is_on).share(0, 12.0));
-    assert!(bare < 0.85 && filtered >= 0.99, "{bare} {filtered}");
+    assert!(bare < 0.85 && filtered == 1.0, "{bare} {filtered}");
+}
+
+#[test]
+fn a_pool_that_becomes_known_while_a_large_buffer_fills_gives_way_to_older_players() {
+    let server = Server { capacity: CAPACITY, buffer: 4 << 20, ..Server::default() };
+    let pool = Senders { ramp: 3.0, ..Senders::steady(400, 3.0 * CAPACITY, 12.0..24.0) };
+    let players = siege(server, pool).model(true).share(0, 12.0);
+    assert!(players >= 0.8, "{players}");
+}
+
+#[test]
+fn cutting_the_delay_leaves_a_server_that_reads_in_spurts_all_that_it_can_read() {
+    for tick in [0.1, 0.25] {
+        let server = Server { tick, buffer: 4 << 20, ..Server::default() };
+        let heard = siege(server, flood(0, 10.0)).model(true);
+        let read: f64 = (0..3).map(|senders| heard.count(senders, ONSET + 5.0)).sum();
+        assert!(read >= 0.97 * 5.0 * CAPACITY, "{tick}: {read}");
+        assert!(heard.delay(0, ONSET + 5.0) < tick + 0.1, "{tick}");
+    }
+}
+
+#[test]
+fn a_containers_stuck_worker_does_not_speak_for_those_that_have_room() {
+    let mut server = Server { workers: 4, place: Place::BehindNat, ..Server::default() };
+    server.troubles.push(Trouble { time: ONSET..20.0, speed: 0.0, is_one_worker: true });
+    let trial = siege(server, Senders::steady(50, CAPACITY, ONSET..12.0));
+    let [bare, filtered] = [false, true].map(|is_on| {
+        let heard = trial.model(is_on);
+        (0..3).map(|senders| heard.count(senders, ONSET)).sum::<f64>()
+    });
+    assert!(filtered >= 0.97 * bare, "{filtered} of {bare}");
 }

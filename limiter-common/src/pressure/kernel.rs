@@ -77,6 +77,7 @@ impl Socket {
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Fill {
+    pub socket: u64,
     pub used: u64,
     pub read: u64,
 }

@@ -6,7 +6,7 @@
 use super::{
     kernel::Queue,
     rank::{Rank, SHARE},
-    watch::{ByRank, LINGERS, Watch},
+    watch::{ALL, ByRank, LINGERS, Watch},
 };
 use crate::{
     state::shortage::Shortage,
@@ -23,11 +23,11 @@ const FADING: u64 = 4000;
 /// A shortage that has lasted so long is no burst. Its queue is only delay, and is cut to `SHORT_WAIT`.
 const STANDING: u64 = 300;
 const SHORT_WAIT: u64 = 64;
+/// What the wait grows by whenever the service runs out of work for the cut.
+const LONGER_WAIT: u64 = 8;
 /// A queue that has not moved for so long has a reader that pauses, or none.
 const PAUSED: u64 = 128;
 const STUCK: u64 = 500;
-/// Shares are so many of this.
-const ALL: u64 = 256;
 
 /// The time between two looks, and its packets.
 #[repr(C)]
@@ -60,6 +60,8 @@ pub fn look(watch: &Watch, queue: &Queue, now: &Now, elapsed: Time, watched_unti
         watch.lift_limits();
         return false;
     }
+    // The socket that had the most room may have been closed.
+    watch.roomiest().set(watch.socket());
     let (passed, lost) = (sum(&counts.passed), counts.lost.take());
     let period = &Period {
         milliseconds: (elapsed / MILLISECOND).clamp(1, LINGERS / MILLISECOND),
@@ -81,6 +83,7 @@ pub fn look(watch: &Watch, queue: &Queue, now: &Now, elapsed: Time, watched_unti
         }
     }
     if has_grown {
+        set_wait(watch, period);
         set_limits(watch, period);
         set_shares(watch);
     } else {
@@ -135,6 +138,8 @@ fn weigh_load(watch: &Watch, period: &Period, now: &Now) -> bool {
     if memory.unmoved.get() < PAUSED {
         follow::<256>(&watch.terms.taken, taken, milliseconds);
         follow::<256>(&memory.offered, passed + refused, milliseconds);
+        follow::<256>(&memory.passed, passed, milliseconds);
+        watch.terms.passing.set(memory.passed.get() * ALL / memory.offered.get().max(1));
     }
     let gain = if is_short { milliseconds.min(STANDING / 8) } else { 0 };
     let strain = memory.strain.get().saturating_sub(milliseconds.div_ceil(4)) + gain;
@@ -143,6 +148,15 @@ fn weigh_load(watch: &Watch, period: &Period, now: &Now) -> bool {
         follow::<2000>(&memory.usual, passed, milliseconds);
     }
     excess > tolerance
+}
+
+/// A service that reads in spurts needs a whole spurt's packets in its queue.
+#[inline(always)]
+fn set_wait(watch: &Watch, period: &Period) {
+    let has_starved = watch.counts.has_starved.take() != 0 && watch.delay_cut() != 0;
+    let wait = watch.memory.longer_wait.get();
+    let faded = wait - wait * period.milliseconds.min(FADING) / FADING;
+    watch.memory.longer_wait.set(faded + u64::from(has_starved) * LONGER_WAIT * 1000);
 }
 
 #[verified_once]
@@ -161,11 +175,11 @@ fn set_limits(watch: &Watch, period: &Period) -> bool {
     // The service has run out of work after a refusal, so a reserve may have cost it a packet.
     let has_wasted = was_empty && memory.has_refused.take() != 0;
     let ageing = period.milliseconds.min(FADING) * ALL * ALL / FADING;
-    let fading = ageing.max(u64::from(has_wasted) * served * served);
+    let fading = ageing.max(u64::from(has_wasted) * served * served / 2);
     if period.refused != 0 {
         memory.has_refused.set(1);
         // What is lost beside refusals is a regular's, or came from the allowlist or the LAN.
-        watch.count_need(Rank::REGULAR, period.lost);
+        watch.count_need(Rank::YOUNG, period.lost);
     }
 
     let (mut limit, mut passed_below) = (terms.full.get(), period.passed + sum(&memory.cycle));
@@ -173,7 +187,8 @@ fn set_limits(watch: &Watch, period: &Period) -> bool {
         if rank == Rank::STRANGER.number() as usize {
             terms.uncut_limit.set(if cuts_delay { limit } else { 0 });
             if cuts_delay {
-                limit = limit.min(bytes(terms.taken.get() * SHORT_WAIT / 1000).max(32 * size));
+                let wait = SHORT_WAIT + memory.longer_wait.get() / 1000;
+                limit = limit.min(bytes(terms.taken.get() * wait / 1000).max(32 * size));
             }
         }
         terms.limits[rank].set(limit);
@@ -183,7 +198,7 @@ fn set_limits(watch: &Watch, period: &Period) -> bool {
 
         let mut reserve = memory.reserves[rank].get();
         // A reader that runs in spurts always wastes a little, and a regular's few places are worth it.
-        let cheap = if rank == Rank::REGULAR.number() as usize { limit / 64 } else { 0 };
+        let cheap = if rank >= Rank::YOUNG.number() as usize { limit / 64 } else { 0 };
         let kept = (reserve - (reserve * ageing).div_ceil(ALL * ALL)).min(cheap);
         reserve -= (reserve * fading).div_ceil(ALL * ALL);
         if has_wasted {

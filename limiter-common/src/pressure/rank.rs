@@ -16,20 +16,28 @@ impl Rank {
     pub const STRANGER: Self = Self(2);
     pub const LIKELY: Self = Self(3);
     pub const KNOWN: Self = Self(4);
+    /// Within a usual rate that is only seconds old. A large buffer fills slowly, so such a rate may
+    /// be that of the flood itself.
+    pub const YOUNG: Self = Self(5);
     /// Never refused.
-    pub const REGULAR: Self = Self(5);
-    pub const COUNT: usize = 6;
+    pub const REGULAR: Self = Self(6);
+    pub const COUNT: usize = 7;
 
     #[inline(always)]
     pub fn from_number(number: u64) -> Self {
         Self(number.min(Self::REGULAR.number()) as u32)
     }
 
-    /// A large buffer fills slowly, so a young source may have its usual rate from the flood itself.
     #[inline(always)]
     pub fn of(visitor: Visitor) -> Self {
-        let most = if visitor.is_young() { Self::KNOWN } else { Self::REGULAR };
-        Self(Self::STRANGER.0 + visitor.standing_number()).min(most)
+        let rank = Self(Self::STRANGER.0 + visitor.standing_number()).min(Self::YOUNG);
+        Self(rank.0 + u32::from(rank == Self::YOUNG && !visitor.is_young()))
+    }
+
+    /// The rank of a packet that is beyond its source's fair share.
+    #[inline(always)]
+    pub fn beyond_share(self) -> Self {
+        if self == Self::YOUNG { Self::KNOWN } else { Self::LOUD }
     }
 
     #[inline(always)]

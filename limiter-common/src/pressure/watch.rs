@@ -20,6 +20,8 @@ const BETWEEN_LOOKS: Time = 15 * MILLISECOND;
 /// How long a watch outlasts the last packet that was turned away.
 pub(super) const LINGERS: Time = 10 * SECOND;
 const UNLIMITED: u64 = u64::MAX;
+/// Parts are so many of this.
+pub(super) const ALL: u64 = 256;
 
 pub(super) type ByRank = [Word; Rank::COUNT];
 
@@ -47,8 +49,11 @@ pub(super) struct Loser {
     pub group_size: Word,
     /// Not zero if the kernel can be asked which socket of the group a packet goes to.
     can_look_up: Word,
-    /// The source of that packet.
+    /// The source of that packet, and the same again if it also lost the packet before.
+    source: Word,
     filler: Word,
+    /// Of the group's sockets that packets have drawn since the last look, the one with the most room.
+    pub roomiest: Word,
 }
 
 /// What the last look has settled.
@@ -67,6 +72,8 @@ pub(super) struct Terms {
     pub strangers_shares: Word,
     /// The packets a second that the service takes.
     pub taken: Word,
+    /// The part of the load that passes, as so many of [`ALL`].
+    pub passing: Word,
     pub shortage: Word,
 }
 
@@ -79,14 +86,17 @@ pub(super) struct Memory {
     /// The packets that have passed since the queue was last empty, and whether any was refused.
     pub cycle: ByRank,
     pub has_refused: Word,
-    /// In packets a second: the load before the shortage, and now.
+    /// In packets a second: the load before the shortage, the load now, and what passes of that.
     pub usual: Word,
     pub offered: Word,
+    pub passed: Word,
     /// In thousandths of a packet: how far the load has grown, less how far the service has slowed.
     pub excess: Word,
     /// In milliseconds: how long the shortage has lasted, and for how long the queue has not moved.
     pub strain: Word,
     pub unmoved: Word,
+    /// In microseconds: the further work that a cut queue holds for a service that reads in spurts.
+    pub longer_wait: Word,
     pub unread_bytes: Word,
     pub unread_packets: Word,
     pub last_short: Word,
@@ -108,6 +118,9 @@ pub(super) struct Counts {
     pub cramped: ByRank,
     pub passed_while_full: Word,
     pub passed_while_empty: Word,
+    /// The socket of the last refusal, and whether that socket has run out of work since.
+    refused_at: Word,
+    pub has_starved: Word,
     pub refused: Word,
     pub lost: Word,
 }
@@ -171,7 +184,8 @@ impl Watch {
         self.loser.address.change(socket.address);
         self.loser.group_size.change(socket.group_size.max(1));
         self.loser.can_look_up.change(can_look_up.into());
-        self.loser.filler.change(source.0);
+        self.loser.filler.change(if self.loser.source.get() == source.0 { source.0 } else { 0 });
+        self.loser.source.change(source.0);
     }
 
     #[inline(always)]
@@ -241,6 +255,11 @@ impl Watch {
     }
 
     #[inline(always)]
+    pub fn roomiest(&self) -> &Word {
+        &self.loser.roomiest
+    }
+
+    #[inline(always)]
     pub fn is_shared(&self) -> bool {
         self.loser.group_size.get() > 1
     }
@@ -298,7 +317,7 @@ impl Watch {
 
     /// The lowest rank that the queue admits.
     #[inline(always)]
-    pub fn lowest(&self, fill: Fill, minds_delay: bool) -> Rank {
+    pub fn lowest(&self, fill: Fill, minds_delay: bool, lot: u32) -> Rank {
         let fits = |rank| self.bytes_for(rank, fill) < self.limit(rank);
         match () {
             () if fits(Rank::LOUD) => Rank::UNWANTED,
@@ -308,6 +327,10 @@ impl Watch {
             () if fits(Rank::STRANGER) => Rank::STRANGER,
             () if fits(Rank::LIKELY) => Rank::LIKELY,
             () if fits(Rank::KNOWN) => Rank::KNOWN,
+            // A young source keeps at least the chance that it would have without the filter.
+            () if fits(Rank::YOUNG) || u64::from(lot) % ALL < self.terms.passing.get() => {
+                Rank::YOUNG
+            }
             () => Rank::REGULAR,
         }
     }
@@ -334,11 +357,12 @@ impl Watch {
     }
 
     #[inline(always)]
-    pub fn count_refused(&self, only_reports: bool, lot: u32) {
+    pub fn count_refused(&self, only_reports: bool, fill: Fill, lot: u32) {
         let weight = weight::<32>(self.counts.refused.get(), lot);
         if weight != 0 {
             self.counts.refused.add(weight);
             self.memory.only_reports.change(only_reports.into());
+            self.counts.refused_at.change(fill.socket);
         }
     }
 
@@ -349,6 +373,10 @@ impl Watch {
             self.counts.passed_while_full.add(packets.into());
         } else if fill.used == 0 {
             self.counts.passed_while_empty.change(1);
+            if self.counts.refused_at.get() == fill.socket {
+                self.counts.refused_at.set(0);
+                self.counts.has_starved.set(1);
+            }
         }
     }
 }

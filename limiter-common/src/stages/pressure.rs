@@ -8,9 +8,7 @@ use crate::{
     policy::rule::Overload,
     pressure::{Pressure, kernel::Fill, look::look, rank::Rank, services::ServiceId, watch::Watch},
     proof::challenge,
-    state::{
-        bucket::Demand, flows::Conversation, hash::Salt, shortage::Shortage, standing::Standing,
-    },
+    state::{bucket::Demand, flows::Conversation, hash::Salt, shortage::Shortage},
     tables::Tables,
     time::Time,
     wire::{
@@ -55,7 +53,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         let Some(pressure) = self.tables.pressure() else { return true };
         let mut watch = (cpu.sender.watch != 0).then(|| pressure.watch(cpu.sender.watch));
         if let Some(own) = watch {
-            cpu.sender.fill = self.read_fill(own, pressure, cpu);
+            self.read_fill(own, pressure, cpu);
             watch = watch.filter(|_| own.has_grown());
         }
         let now = cpu.now.time;
@@ -79,7 +77,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
 
         let (rank, lowest) = (cpu.sender.rank, cpu.lowest);
         if let Some(watch) = watch.filter(|_| rank < lowest.for_socket) {
-            watch.count_refused(self.only_reports(cpu), cpu.lot());
+            watch.count_refused(self.only_reports(cpu), cpu.sender.fill, cpu.lot());
         }
         if now < cpu.ring.ranks_until {
             cpu.ring.count_offered(rank, rank < lowest.for_cpu);
@@ -107,22 +105,13 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     /// Spends of the source's fair share, and counts the packet's need of room in its socket.
     #[inline(always)]
     fn rank_by_share(&self, watch: Option<&Watch>, cpu: &mut Local) -> Rank {
-        let mut rank = cpu.sender.rank;
-        let is_young =
-            rank == Rank::KNOWN && cpu.sender.visitor.standing_number() >= Standing::Regular as u32;
-        if is_young && self.is_within_share(rank, watch, cpu) {
-            // A young source's usual rate may be a flood's own, so it counts only within the share.
-            rank = Rank::REGULAR;
-        }
+        let rank = cpu.sender.rank;
         // A source that fills the queue needs no room from itself.
         let needy = watch.filter(|it| !it.is_filled_by(cpu.sender.source));
         let need = needy.map_or(0, |it| it.need(rank, cpu.sender.fill, cpu.lot()));
         // The share costs a cache miss, so most packets that are refused anyway do not ask it.
-        if !is_young
-            && (rank >= cpu.lowest.for_all() || need != 0)
-            && !self.is_within_share(rank, watch, cpu)
-        {
-            return Rank::LOUD;
+        if (rank >= cpu.lowest.for_all() || need != 0) && !self.is_within_share(rank, watch, cpu) {
+            return rank.beyond_share();
         }
         if let Some(watch) = needy.filter(|_| need != 0) {
             watch.count_need(rank, need);
@@ -137,9 +126,9 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             || self.policy.mode.observes(cpu.now.time)
     }
 
-    /// The bytes in the packet's socket. Now and then it also takes the watch's look.
+    /// Notes the bytes in the packet's socket. Now and then it also takes the watch's look.
     #[inline(always)]
-    fn read_fill(&self, watch: &Watch, pressure: &Pressure, cpu: &mut Local) -> Fill {
+    fn read_fill(&self, watch: &Watch, pressure: &Pressure, cpu: &mut Local) {
         if let Some(elapsed) = watch.claim_look(cpu.now.time) {
             cold_path();
             watch.note_destination(self.packet.destination, self.packet.destination_port);
@@ -147,17 +136,27 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             look(watch, &cpu.queue, &cpu.now, elapsed, &pressure.watched_until);
         }
         let is_shared = watch.is_shared() && watch.has_grown();
-        let mut socket = match is_shared && watch.can_look_up() {
-            true => self.frame.udp_socket(self.packet),
-            false => watch.socket(),
+        let is_in_doubt =
+            is_shared && !watch.can_look_up() && !watch.is_filled_by(cpu.sender.source);
+        let socket = match () {
+            () if is_in_doubt => watch.roomiest().get(),
+            () if is_shared && watch.can_look_up() => self.frame.udp_socket(self.packet),
+            () => watch.socket(),
         };
-        let mut used = self.tables.used_bytes(socket);
-        if is_shared && !watch.can_look_up() && !watch.is_filled_by(cpu.sender.source) {
-            // One worker that is stuck or slow must not speak for the others.
-            let sibling = self.tables.sibling(socket, cpu.lot());
-            (used, socket) = (used, socket).min((self.tables.used_bytes(sibling), sibling));
+        cpu.sender.fill = Fill { socket, used: self.tables.used_bytes(socket), read: 0 };
+        black_box(());
+        if is_in_doubt {
+            // The packet may go to any worker, so it is refused only if none has room.
+            let socket = self.tables.sibling(cpu.sender.fill.socket, cpu.lot());
+            let used = self.tables.used_bytes(socket);
+            if used < cpu.sender.fill.used {
+                cpu.sender.fill = Fill { socket, used, read: 0 };
+                watch.roomiest().set(socket);
+            }
         }
-        Fill { used, read: if watch.delay_cut() == 0 { 0 } else { self.tables.read_bytes(socket) } }
+        if watch.delay_cut() != 0 {
+            cpu.sender.fill.read = self.tables.read_bytes(cpu.sender.fill.socket);
+        }
     }
 
     #[inline(always)]
@@ -171,7 +170,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         let port = self.tables.udp_port(self.packet.destination_port);
         let minds_delay =
             !cpu.sender.visitor.is_known() || port.is_some_and(|it| it.serves(cpu.now.second));
-        watch.lowest(cpu.sender.fill, minds_delay)
+        watch.lowest(cpu.sender.fill, minds_delay, cpu.lot())
     }
 
     #[inline(always)]
