@@ -56,6 +56,8 @@ pub fn join(source: Ipv4Addr) -> Option<Duration> {
     let (mut exchange, mut echo) = (0, [0; MARK]);
     while exchange < EXCHANGES && start.elapsed() < DEADLINE {
         let request = request(exchange, source.to_bits());
+        // A timeout ends at a tick of the kernel, just as a bucket is refilled. No far client is so lucky.
+        sleep(seconds(0.01 * fastrand::f64()));
         socket.send(&request).unwrap();
         while socket.recv(&mut echo).is_ok() {
             if request.starts_with(&echo) {
