@@ -70,7 +70,7 @@ fn start_from_file_or_last_good(flags: &Flags) -> Result<Started> {
     };
     let cause = format!("{error:#}");
     error!(cause, "the configuration file cannot be used, so the last good one is in force");
-    started.engine.filter.stale = Some(cause);
+    started.engine.filter.note_stale_file(cause);
     Ok(started)
 }
 

@@ -22,7 +22,7 @@ pub fn add_to(api: &mut Routes) {
 
 async fn list(State(engine): State<Handle>, Query(query): Query<PageQuery>) -> Reply<Page<Ban>> {
     let page = engine.ask(move |engine| {
-        let (bans, filter) = (&mut engine.features.bans, &mut engine.filter);
+        let (bans, filter) = (&mut engine.features.bans, &engine.filter);
         let positioned = (0..).zip(bans.active(filter)?.iter().cloned());
         Ok(Page::take(
             positioned.skip_while(|(position, _)| Some(*position) < query.start),
@@ -37,7 +37,7 @@ async fn lift(
     Json(LiftBans { address, if_present }): Json<LiftBans>,
 ) -> Reply<Done> {
     let lifting = caller.change(move |engine| {
-        let (bans, filter) = (&mut engine.features.bans, &mut engine.filter);
+        let (bans, filter) = (&mut engine.features.bans, &engine.filter);
         let lifted = bans.lift_if(filter, |ban| ban.source.overlaps(address))?;
         ensure!(lifted > 0 || if_present, "{address} is not banned");
         Ok(Done {

@@ -1,10 +1,8 @@
 //! `allow` and `deny`: list entries that are added by command.
 
 use super::fleet;
-use crate::features::fleet::stored;
 use crate::{
     engine::Handle,
-    features::fleet::record::{Content, Subject},
     server::{Caller, Method, Reply, Routes},
 };
 use anyhow::{Result, anyhow, bail, ensure};
@@ -21,6 +19,7 @@ use limiter_engine::{Cut, Durability, Filter};
 use limiter_policy::{
     entry::{Entry, List, Origin},
     errors::Fixable,
+    fleet_record::{Content, Subject},
     network::Network,
     units::Period,
 };
@@ -58,8 +57,12 @@ async fn list(
         let configured = engine.filter.config().list(list);
         let positioned =
             (-(configured.len() as i64)..).zip(configured.iter().copied().map(Entry::configured));
-        let stored =
-            engine.filter.store.entry_page(list, start, query.limit() + 1, engine.filter.now())?;
+        let stored = engine.filter.store().entry_page(
+            list,
+            start,
+            query.limit() + 1,
+            engine.filter.now(),
+        )?;
         Ok(Page::take(
             positioned.filter(|(position, _)| *position >= start).chain(stored),
             query.limit(),
@@ -81,7 +84,7 @@ async fn add(
         let (done, entries) = plan_addition(filter, list, &request)?;
         let force = request.terms.force;
         if !force {
-            let lifelines = filter.guard.lifelines()?;
+            let lifelines = filter.guard().lifelines()?;
             let covered = |&network| Some(refusal(network, lifelines.covered_by(list, network)?));
             request.networks.iter().find_map(covered).map_or(Ok(()), Err)?;
         }
@@ -107,7 +110,7 @@ fn add_here(filter: &mut Filter, list: List, request: AddEntries) -> Result<Done
     let (done, entries) = plan_addition(filter, list, &request)?;
     let mut done = done.changed_if(false);
     for new in &entries {
-        let old = filter.store.entry(list, new.network, Origin::Command)?;
+        let old = filter.store().entry(list, new.network, Origin::Command)?;
         let is_same = |old: Entry| {
             old.note == new.note && filter.now().sees_same_end(old.expires, new.expires)
         };
@@ -143,13 +146,12 @@ fn plan_addition(
     ));
     if list == List::Deny {
         let addresses = networks.iter().take(NAMED_IN_WARNINGS).map(|network| network.net().addr());
-        let allowed = addresses.filter(|&address| {
-            filter.datapath.maps().now() < filter.datapath.listing(address).allowed_until
-        });
+        let allowed = addresses
+            .filter(|&address| filter.maps().now() < filter.listing(address).allowed_until);
         done.warnings
             .extend(allowed.map(|address| format!("{address} is on the allowlist, which wins")));
         if !terms.force {
-            done.warnings.extend(filter.guard.lifelines()?.own_networks_in(networks));
+            done.warnings.extend(filter.guard().lifelines()?.own_networks_in(networks));
         }
     }
     let (origin, now) = (Origin::of_command(terms.fleet), filter.now());
@@ -159,7 +161,7 @@ fn plan_addition(
         let mut entry = Entry { network, origin, expires, note: terms.note.clone() };
         // Two callers, such as two jails, may ban one address for different times.
         if let Some(expires) = expires.filter(|_| !terms.replace)
-            && let Some(old) = filter.store.entry(list, network, origin)?
+            && let Some(old) = filter.store().entry(list, network, origin)?
             && expires.is_before(old.expires)
         {
             entry = Entry { note: entry.note.or(old.note), ..old };
@@ -198,7 +200,7 @@ async fn remove(
     let publishing = fleet::publish(caller, move |filter| {
         let mut present = Vec::new();
         for network in networks {
-            let is_held = stored::holds(filter, &Subject::Entry(list, network))?;
+            let is_held = filter.store().fleet_has(&Subject::Entry(list, network), filter.now())?;
             ensure!(
                 is_held || if_present,
                 "{network} is not an entry of the fleet's {list}list; nothing was removed"
@@ -228,10 +230,12 @@ fn remove_here(
     for network in networks {
         let elsewhere = match configured.contains(&network) {
             true => Some(("the configuration file", "remove it there, then limiter reload")),
-            false => stored::holds(filter, &Subject::Entry(list, network))?
+            false => filter
+                .store()
+                .fleet_has(&Subject::Entry(list, network), filter.now())?
                 .then_some(("the fleet", "--fleet")),
         };
-        let is_present = filter.store.entry(list, network, Origin::Command)?.is_some();
+        let is_present = filter.store().entry(list, network, Origin::Command)?.is_some();
         match elsewhere {
             Some((place, _)) if is_present || if_present => {
                 change.warnings.push(format!("{network} is still listed by {place}"))

@@ -4,9 +4,7 @@ use crate::{
     engine::Engine,
     features::fleet::{
         member,
-        record::{Content, Record, Subject},
         server::{Action, PAGE},
-        stored,
     },
     server::{Caller, Method, Reply, Routes},
     tasks::fleet_hosts,
@@ -16,6 +14,7 @@ use limiter_api::reply::Done;
 use limiter_engine::Filter;
 use limiter_policy::{
     errors::Fixable,
+    fleet_record::{Content, Record, Subject},
     overrides::{Override, Overrides, Setting},
 };
 
@@ -26,12 +25,12 @@ const MAX_JSON: usize = 4000;
 pub type Drafts = Vec<(Subject, Option<Content>)>;
 
 /// What the lockout guards need to know of the caller.
-pub fn typed_here(filter: &Filter, force: bool) -> Result<Content> {
+pub fn typed_here(filter: &mut Filter, force: bool) -> Result<Content> {
     let host_id = member::host_id(filter)?;
     Ok(Content {
         forced_on: force.then(|| host_id.clone()),
         typed_on: Some(host_id),
-        ssh_address: filter.guard.session.map(|session| session.client),
+        ssh_address: filter.guard().session().map(|session| session.client),
         ..Content::default()
     })
 }
@@ -40,7 +39,7 @@ pub fn typed_here(filter: &Filter, force: bool) -> Result<Content> {
 /// records, since this host may have held one back.
 pub fn removals(filter: &Filter, is_unwanted: impl Fn(&Subject) -> bool) -> Result<Drafts> {
     let live =
-        stored::all(&filter.store)?.into_iter().filter(|it| it.content(filter.now()).is_some());
+        filter.store().fleet_records()?.into_iter().filter(|it| it.content(filter.now()).is_some());
     Ok(live
         .map(|record| record.subject)
         .filter(is_unwanted)
@@ -49,7 +48,7 @@ pub fn removals(filter: &Filter, is_unwanted: impl Fn(&Subject) -> bool) -> Resu
 }
 
 /// What takes the fleet's limits and modes from those in force to those in `new`.
-pub fn override_changes(new: &Overrides, filter: &Filter) -> Result<Drafts> {
+pub fn override_changes(new: &Overrides, filter: &mut Filter) -> Result<Drafts> {
     // On this host, as without `--fleet`, a mode that locks somebody out only draws a warning.
     let typed = typed_here(filter, true)?;
     let record = |item: &Override| {
@@ -90,7 +89,7 @@ pub async fn publish(
         );
         let removal = Content { expires: Content::LAPSED, ..typed_here(filter, true)? };
         let record = |(subject, content): (Subject, Option<Content>)| {
-            let old = stored::get(&filter.store, &subject)?;
+            let old = filter.store().fleet_record(&subject)?;
             done.changed |= match (old.as_ref().and_then(|old| old.content(filter.now())), &content)
             {
                 (Some(old), Some(new)) => !old.is_equivalent_to(new, filter.now()),

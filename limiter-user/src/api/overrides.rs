@@ -3,7 +3,6 @@
 use super::fleet;
 use crate::{
     engine::Handle,
-    features::fleet::record::Subject,
     server::{Caller, Method, Reply, Routes},
 };
 use anyhow::{Context, Result, anyhow, ensure};
@@ -19,6 +18,7 @@ use limiter_engine::{Change, Durability, Filter, Wanted};
 use limiter_policy::{
     budget::{Budget, BudgetKind},
     entry::Origin,
+    fleet_record::Subject,
     name::Name,
     overrides::{Override, Overrides, Setting},
     rule::{Mode, Rule},

@@ -3,13 +3,7 @@
 use super::fleet;
 use crate::{
     engine::Handle,
-    features::{
-        expiry::remove_rules,
-        fleet::{
-            record::{Content, Subject},
-            stored,
-        },
-    },
+    features::expiry::remove_rules,
     server::{Caller, Method, Reply, Routes},
 };
 use anyhow::{Result, anyhow, ensure};
@@ -23,7 +17,13 @@ use limiter_api::{
 };
 use limiter_engine::{Change, Cut, Durability, Filter};
 use limiter_policy::{
-    added::AddedRule, errors::Fixable, name::Name, rule::Rule, units::Period, warnings,
+    added::AddedRule,
+    errors::Fixable,
+    fleet_record::{Content, Subject},
+    name::Name,
+    rule::Rule,
+    units::Period,
+    warnings,
 };
 
 pub fn add_to(api: &mut Routes) {
@@ -116,7 +116,7 @@ async fn remove(
     let done = Done::new(format!("removed the rule {name}"));
     if fleet {
         let publishing = fleet::publish(caller, move |filter| {
-            let is_held = stored::holds(filter, &Subject::Rule(name.clone()))?;
+            let is_held = filter.store().fleet_has(&Subject::Rule(name.clone()), filter.now())?;
             ensure!(is_held || if_present, "the fleet has no rule `{name}`");
             // A rule's limits and modes go with the rule.
             Ok((done, fleet::removals(filter, |subject| is_held && subject.rule() == Some(&name))?))

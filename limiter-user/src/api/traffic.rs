@@ -43,7 +43,7 @@ async fn top(State(engine): State<Handle>) -> Reply<Top> {
     let view = engine.view();
     let answer = ask(engine, |watch, filter| {
         watch.collect(filter);
-        let start = filter.datapath.maps().now().saturating_sub(TOP_WINDOW);
+        let start = filter.maps().now().saturating_sub(TOP_WINDOW);
         let seen: Vec<_> = watch.samples.since(start).copied().collect();
         let sum = |rate: fn(TrafficRates) -> f64| {
             watch.rates.traffic.values().map(|it| rate(it.rates)).sum()

@@ -5,6 +5,7 @@ use anyhow::Result;
 use limiter_api::{bans::Ban, status::Status};
 use limiter_common::state::ban::BanKey;
 use limiter_compile::ban_salt;
+use limiter_datapath::BanMap;
 use limiter_engine::{Change, Durability, Event, Feature, Filter, Occasion, Snapshot};
 use limiter_policy::{clock::Timestamp, config::Config};
 use std::collections::BTreeSet;
@@ -14,6 +15,7 @@ const BANS: &str = "bans";
 const LOGGED_AT_ONCE: usize = 20;
 
 pub struct Bans {
+    map: BanMap,
     active: BTreeSet<Ban>,
     /// Those that the configuration on trial has no rule for. They apply again if it is undone.
     dormant: BTreeSet<Ban>,
@@ -35,24 +37,21 @@ fn ban_under(config: &Config, key: BanKey, expires: Timestamp) -> Option<Ban> {
 
 impl Bans {
     /// Puts the stored bans back after a reboot.
-    pub fn restore(filter: &mut Filter) -> Result<Self> {
-        let clock = filter.wanted().clock;
-        let active: BTreeSet<Ban> = filter.store.document(BANS)?;
+    pub fn restore(filter: &Filter) -> Result<Self> {
+        let (clock, mut map) = (filter.wanted().clock, filter.maps().bans()?);
+        let active: BTreeSet<Ban> = filter.store().document(BANS)?;
         for ban in active.iter().filter(|ban| clock.now() < ban.expires) {
-            if filter.datapath.bans.until(key(ban)).is_none() {
+            if map.until(key(ban)).is_none() {
                 // Inserting fails only if the program has filled the map with newer bans.
-                filter.datapath.bans.insert(key(ban), clock.deadline(Some(ban.expires))).ok();
+                map.insert(key(ban), clock.deadline(Some(ban.expires))).ok();
             }
         }
-        Ok(Self { active, dormant: BTreeSet::new(), seen: None })
+        Ok(Self { map, active, dormant: BTreeSet::new(), seen: None })
     }
 
-    pub fn active(&mut self, filter: &mut Filter) -> Result<&BTreeSet<Ban>> {
+    pub fn active(&mut self, filter: &Filter) -> Result<&BTreeSet<Ban>> {
         let now = filter.now();
-        let seen = Some((
-            filter.datapath.maps().sum(|cpu| cpu.local.bans_made)?,
-            filter.datapath.policy().serial,
-        ));
+        let seen = Some((filter.maps().sum(|cpu| cpu.local.bans_made)?, filter.policy().serial));
         if seen != self.seen || self.active.iter().any(|ban| ban.expires <= now) {
             self.read_map(filter, now)?;
             self.seen = seen;
@@ -60,10 +59,10 @@ impl Bans {
         Ok(&self.active)
     }
 
-    fn read_map(&mut self, filter: &mut Filter, now: Timestamp) -> Result<()> {
+    fn read_map(&mut self, filter: &Filter, now: Timestamp) -> Result<()> {
         let mut active = BTreeSet::new();
         let mut dormant = BTreeSet::new();
-        for (key, until) in filter.datapath.bans.all()? {
+        for (key, until) in self.map.all()? {
             let expires = filter.wanted().clock.timestamp(until);
             let under = |config| ban_under(config, key, expires).filter(|_| now < expires);
             if let Some(ban) = under(filter.config()) {
@@ -73,11 +72,11 @@ impl Bans {
             {
                 dormant.insert(ban);
             } else {
-                filter.datapath.bans.remove(key)?;
+                self.map.remove(key)?;
             }
         }
         if (&active, &dormant) != (&self.active, &self.dormant) {
-            filter.store.keep_document(BANS, &(&active | &dormant))?;
+            filter.store().keep_document(BANS, &(&active | &dormant))?;
         }
         let earlier = self.active.union(&self.dormant).filter(|ban| now < ban.expires);
         let earlier: BTreeSet<_> = earlier.map(|ban| (ban.source, &ban.rule)).collect();
@@ -94,15 +93,11 @@ impl Bans {
     }
 
     /// Gives their number.
-    pub fn lift_if(
-        &mut self,
-        filter: &mut Filter,
-        is_lifted: impl Fn(&Ban) -> bool,
-    ) -> Result<usize> {
+    pub fn lift_if(&mut self, filter: &Filter, is_lifted: impl Fn(&Ban) -> bool) -> Result<usize> {
         self.active(filter)?;
         let lifted: Vec<_> =
             self.active.union(&self.dormant).filter(|ban| is_lifted(ban)).map(key).collect();
-        lifted.iter().try_for_each(|&key| filter.datapath.bans.remove(key))?;
+        lifted.iter().try_for_each(|&key| self.map.remove(key))?;
         self.read_map(filter, filter.now())?;
         Ok(lifted.len())
     }

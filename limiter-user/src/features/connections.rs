@@ -41,11 +41,11 @@ impl Counts {
         pause: Duration,
         filter: &Filter,
     ) {
-        let maps = filter.datapath.maps();
-        let policy = filter.datapath.policy();
+        let maps = filter.maps();
+        let policy = filter.policy();
         let now = maps.now();
         let holder = |packet: Packet| {
-            let listing = filter.datapath.listing(packet.source.into());
+            let listing = filter.listing(packet.source.into());
             let rule = connections::limiting_rule(&packet, listing.rules, policy, now)?;
             Some(connections::holder(policy.hash_source(packet.source), rule))
         };

@@ -19,7 +19,7 @@ impl Feature for Expiry {
 
 fn remove_lapsed_entries(filter: &mut Filter) -> Result<()> {
     let now = filter.now();
-    if filter.store.has_expired_entries(now)? {
+    if filter.store().has_expired_entries(now)? {
         let mut change = filter.change();
         change.write(move |store| store.remove_expired_entries(now));
         filter.commit(change, Durability::Stored)?;

@@ -56,7 +56,7 @@ impl limiter_engine::Features for Features {
             own_sockets: Default::default(),
             replies: Default::default(),
             connections: Default::default(),
-            overload: overload::Lookout::start(&filter.datapath, filter.wanted().clock)?,
+            overload: overload::Lookout::start(filter)?,
             known_sources: known_sources::Saver::start(filter),
             expiry: expiry::Expiry,
             fleet: Default::default(),

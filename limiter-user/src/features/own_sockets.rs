@@ -35,7 +35,7 @@ pub struct OwnSockets {
 impl OwnSockets {
     /// Says whether the flows can be relied on.
     fn complete_flows(&mut self, filter: &Filter) -> Result<bool> {
-        let (maps, policy) = (filter.datapath.maps(), filter.datapath.policy());
+        let (maps, policy) = (filter.maps(), filter.policy());
         let (sockets, now) = (sockets::connected()?, Now::from(maps.now()));
         let key = |connection: &Connection| key_of(&connection.incoming_packet(), policy);
         for gone in self.added.extract_if(|added| !sockets.contains(added)) {
@@ -92,7 +92,7 @@ impl Feature for OwnSockets {
                 Ok(false)
             }
         };
-        let word = &filter.datapath.maps().control().flows_are_complete;
+        let word = &filter.maps().control().flows_are_complete;
         word.set(matches!(are_complete, Ok(true)).into());
         // A kernel may lack the modules for it, and the filter works without the list.
         log_warnings(self.failing.news(&are_complete).as_slice());

@@ -44,7 +44,7 @@ impl Feature for Upkeep {
     }
 
     fn follow(&mut self, event: Event, filter: &mut Filter) -> Result<()> {
-        filter.datapath.maps().rotate_secrets()?;
+        filter.maps().rotate_secrets()?;
         if event == Event::Tick {
             self.survey(filter.config())?;
             if self.latest.unanswered != filter.wanted().unanswered {

@@ -21,7 +21,7 @@ pub struct Inherited {
 impl Inherited {
     pub fn read(filter: &Filter) -> Result<Self> {
         Ok(Self {
-            entries_below: filter.store.next_entry_id()?,
+            entries_below: filter.store().next_entry_id()?,
             overrides: filter.wanted().overrides.clone(),
             rules: filter.wanted().added_rules.clone(),
         })

@@ -8,6 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use limiter_api::reply::Failure;
+use limiter_store::DatabaseError;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 
@@ -23,10 +24,8 @@ impl From<anyhow::Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let is_our_fault = self
-            .0
-            .chain()
-            .any(|cause| cause.is::<std::io::Error>() || cause.is::<rusqlite::Error>());
+        let is_our_fault =
+            self.0.chain().any(|cause| cause.is::<std::io::Error>() || cause.is::<DatabaseError>());
         let status = if is_our_fault {
             StatusCode::INTERNAL_SERVER_ERROR
         } else {

@@ -6,14 +6,18 @@ use crate::{
         budgets::Reporter,
         connection::Node,
         member::{self, Joined},
-        record::{Record, Subject},
         server::{Action, Cursor, PAGE, Server},
     },
     tasks::fleet_hosts::Teller,
 };
 use anyhow::{Result, ensure};
 use limiter_host::system;
-use limiter_policy::{fleet::SYNC_INTERVAL, text::log_warnings, units::DAY};
+use limiter_policy::{
+    fleet::SYNC_INTERVAL,
+    fleet_record::{Record, Subject},
+    text::log_warnings,
+    units::DAY,
+};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,
@@ -47,7 +51,7 @@ pub fn spawn(engine: &Handle) {
 }
 
 async fn report_usage(engine: Handle) {
-    let mut reporter = match engine.call(|engine| engine.filter.datapath.usage()).await {
+    let mut reporter = match engine.view().filter.maps.used_budgets() {
         Ok(ring) => Reporter::new(ring),
         Err(error) => return tracing::error!(cause = format!("{error:#}"), "cannot share budgets"),
     };
@@ -85,7 +89,7 @@ impl Link {
 
     async fn follow(&mut self) -> Result<Infallible> {
         let (engine, server) = (&self.engine.clone(), &self.server.clone());
-        let known: KnownNodes = engine.call(|engine| engine.filter.store.document(NODES)).await?;
+        let known: KnownNodes = engine.call(|engine| engine.filter.store().document(NODES)).await?;
         let nodes =
             if known.url == server.config.url.to_string() { known.nodes } else { Vec::new() };
         protect(engine, server, &nodes).await?;
@@ -175,10 +179,7 @@ impl Link {
 /// Tells the lockout guard where the servers are.
 async fn protect(engine: &Handle, server: &Server, nodes: &[Node]) -> Result<()> {
     let addresses = server.addresses(nodes).await;
-    engine
-        .call(|engine| Ok(std::mem::replace(&mut engine.filter.guard.fleet_servers, addresses)))
-        .await
-        .map(drop)
+    engine.run(|engine| engine.filter.guard().set_fleet_servers(addresses)).await
 }
 
 /// Fails once Sentinel names another master.
@@ -195,7 +196,7 @@ async fn follow_nodes(
             nodes = found;
             protect(engine, server, &nodes).await?;
             let known = KnownNodes { url: server.config.url.to_string(), nodes: nodes.clone() };
-            engine.call(move |engine| engine.filter.store.keep_document(NODES, &known)).await?;
+            engine.call(move |engine| engine.filter.store().keep_document(NODES, &known)).await?;
         }
         sleep(DISCOVERY_INTERVAL).await;
     }

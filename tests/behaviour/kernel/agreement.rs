@@ -403,7 +403,7 @@ fn tickets_and_repeats_agree_with_the_model() {
             repeats_per_source: measured_budget(1e6, [1e6; _], "repeats"),
             ..*bytemuck::zeroed_box()
         };
-        pair.kernel.datapath.shedding().unwrap().set(id, &shedding, FOREVER);
+        pair.kernel.datapath.maps().shedding().unwrap().set(id, &shedding, FOREVER);
         // Under the 32 seconds in which a note's time wraps.
         for _ in 0..2000 {
             let plain = Frame {

@@ -39,7 +39,7 @@ fn ten_times_the_threshold_bans_and_half_never_does_inside_a_spoofed_flood() {
                 assert_eq!(kernel.reason(&heavy), "banned");
             }
         }
-        assert_eq!(kernel.datapath.bans.all().unwrap().len(), 1);
+        assert_eq!(kernel.datapath.maps().bans().unwrap().all().unwrap().len(), 1);
     }
 }
 
@@ -53,6 +53,6 @@ fn bans_are_capped_in_number() {
         forge(&mut bytes, scattered(n));
         kernel.passes_bytes(&bytes);
     }
-    assert_eq!(kernel.datapath.bans.all().unwrap().len(), MAX_BANS);
+    assert_eq!(kernel.datapath.maps().bans().unwrap().all().unwrap().len(), MAX_BANS);
     assert_eq!(kernel.datapath.maps().sum(|cpu| cpu.local.bans_missed).unwrap(), 50);
 }

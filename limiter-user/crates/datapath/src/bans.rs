@@ -1,6 +1,6 @@
 //! The bans that the program has made.
 
-use crate::mapped::Plain;
+use crate::{mapped::Plain, maps::Maps};
 use anyhow::Result;
 use aya::maps::{HashMap, Map, MapData, MapError};
 use limiter_common::{
@@ -10,11 +10,13 @@ use limiter_common::{
 
 pub struct BanMap(HashMap<MapData, Plain<BanKey>, Time>);
 
-impl BanMap {
-    pub(crate) fn new(map: Map) -> Result<Self> {
-        Ok(Self(map.try_into()?))
+impl Maps {
+    pub fn bans(&self) -> Result<BanMap> {
+        Ok(BanMap(Map::HashMap(MapData::from_pin(self.folder.join("BANS"))?).try_into()?))
     }
+}
 
+impl BanMap {
     pub fn all(&self) -> Result<Vec<(BanKey, Time)>> {
         let bans = self.0.iter().take(2 * MAX_BANS);
         Ok(bans.map(|ban| ban.map(|(key, until)| (key.0, until))).collect::<Result<_, _>>()?)

@@ -1,6 +1,9 @@
 //! The exact counters: of packets and bytes for one interface, and of challenges for all.
 
-use crate::{mapped::Plain, maps::Expected};
+use crate::{
+    mapped::{Plain, per_cpu},
+    maps::Expected,
+};
 use anyhow::Result;
 use aya::maps::{ArrayOfMaps, Map, MapData, MapType, PerCpuArray, PerCpuValues};
 use bytemuck::Pod;
@@ -16,7 +19,7 @@ impl CounterMap {
         Expected::of::<Counters>("COUNTERS", MapType::PerCpuArray, RULE_IDS as u32 + 1);
 
     pub(crate) fn from_pin(path: &Path) -> Result<Self> {
-        Ok(Self(open(path)?))
+        Ok(Self(per_cpu(path)?))
     }
 
     /// Makes them first if they are missing.
@@ -56,7 +59,7 @@ impl ChallengeMap {
         Expected::of::<ChallengeCounts>("CHALLENGED", MapType::PerCpuArray, RULE_IDS as u32 + 1);
 
     pub(crate) fn from_pin(path: &Path) -> Result<Self> {
-        Ok(Self(open(path)?))
+        Ok(Self(per_cpu(path)?))
     }
 
     pub fn read(&self, id: RuleId) -> Result<ChallengeCounts> {
@@ -65,13 +68,9 @@ impl ChallengeMap {
     }
 }
 
-fn open<T: Pod>(path: &Path) -> Result<PerCpuArray<MapData, Plain<T>>> {
-    Ok(Map::PerCpuArray(MapData::from_pin(path)?).try_into()?)
-}
-
 /// Sets these rules' counts to zero, in the map of `T` that is pinned at `path`.
 pub(crate) fn clear<T: Pod>(path: &Path, ids: &[RuleId]) -> Result<()> {
-    let (mut map, cpus) = (open(path)?, aya::util::nr_cpus().map_err(|(_, error)| error)?);
+    let (mut map, cpus) = (per_cpu(path)?, aya::util::nr_cpus().map_err(|(_, error)| error)?);
     for &id in ids {
         map.set(id.0, PerCpuValues::try_from(vec![Plain(T::zeroed()); cpus])?, 0)?;
     }

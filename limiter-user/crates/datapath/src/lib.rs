@@ -23,6 +23,7 @@ mod shared;
 mod shedding;
 mod table;
 
+pub use bans::BanMap;
 pub use counters::CounterMap;
 pub use known::Knowledge;
 pub use link::{describe_program, is_own_program};

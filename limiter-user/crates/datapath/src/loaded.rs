@@ -1,7 +1,6 @@
 //! The program's maps, as one daemon holds them, and the policies that it pushes into them.
 
 use crate::{
-    bans::BanMap,
     counters::{self, CounterMap},
     known::Knowledge,
     loader::{Loader, TimeSource, Variant, take_map},
@@ -10,7 +9,6 @@ use crate::{
     maps::{BPF_F_INNER_MAP, BPF_F_MMAPABLE, Maps},
     pins::Pins,
     probe,
-    ring::Ring,
     shared::SharedPrograms,
 };
 use anyhow::{Context, Result};
@@ -18,19 +16,14 @@ use aya::maps::{Array, ArrayOfMaps, MapData};
 use aya_log::EbpfLogger;
 use limiter_common::{
     outcome::{ChallengeCounts, Counters, RuleId},
-    policy::{
-        Policy,
-        ranges::{Cell, Listing},
-    },
-    sample::{SAMPLE_QUOTA, Sample},
-    state::usage::Used,
+    policy::{Policy, ranges::Cell},
+    sample::SAMPLE_QUOTA,
 };
 use limiter_compile::{Sizes, name_of, ranges::Table};
 use limiter_policy::name::InterfaceName;
 use std::sync::Arc;
 
 pub struct Datapath {
-    pub bans: BanMap,
     pub(crate) pins: Pins,
     pub(crate) loader: Loader,
     pub(crate) shared: SharedPrograms,
@@ -57,7 +50,6 @@ impl Datapath {
         let mut datapath = Self {
             maps: Arc::new(Maps::open(&loader.folder, &loader.missed_calls)?),
             policies: Mapped::from_pin(&loader.folder.join("POLICIES"))?,
-            bans: BanMap::new(take_map(&mut ebpf, "BANS")?)?,
             bulk_cells: None,
             bulk: take_map(&mut ebpf, "BULK")?.try_into()?,
             empty_bulk: Array::create(1, BPF_F_MMAPABLE | BPF_F_INNER_MAP)?,
@@ -78,26 +70,12 @@ impl Datapath {
         &self.maps
     }
 
-    /// Each ring must have only one reader.
-    pub fn samples(&self) -> Result<Ring<Sample>> {
-        Ring::from_pin(&self.loader.folder.join("SAMPLES"))
-    }
-
-    pub fn usage(&self) -> Result<Ring<Used>> {
-        Ring::from_pin(&self.loader.folder.join("USAGE"))
-    }
-
     pub fn pins(&self) -> &Pins {
         &self.pins
     }
 
     pub fn counters(&self, interface: &InterfaceName) -> Result<Arc<CounterMap>> {
         CounterMap::from_pin(&map_pins::counters(&self.loader.folder, interface)).map(Arc::new)
-    }
-
-    /// What the lists in force say about `address`.
-    pub fn listing(&self, address: std::net::IpAddr) -> Listing {
-        self.policy().listing(address.into(), |index| self.bulk_cells().get(index as usize))
     }
 
     /// The cells of the bulk table in force.

@@ -1,7 +1,7 @@
 //! A BPF array, mapped into this process.
 
 use anyhow::{Context, Result, ensure};
-use aya::maps::MapData;
+use aya::maps::{Map, MapData, PerCpuArray};
 use bytemuck::{Pod, Zeroable};
 use memmap2::{MmapOptions, MmapRaw};
 use std::{marker::PhantomData, ops::Deref, os::fd::AsFd, path::Path};
@@ -17,10 +17,7 @@ impl<T: Zeroable> Mapped<T> {
     pub fn new(map: &MapData) -> Result<Self> {
         let info = map.info()?;
         ensure!(info.value_size() as usize == size_of::<T>(), "a BPF map has another layout");
-        Self::with_len(map, info.max_entries() as usize)
-    }
-
-    fn with_len(map: &MapData, len: usize) -> Result<Self> {
+        let len = info.max_entries() as usize;
         let memory = MmapOptions::new().len(len * size_of::<T>()).map_raw(&map.fd().as_fd());
         Ok(Self { memory: memory.context("cannot map a BPF array")?, len, element: PhantomData })
     }
@@ -58,3 +55,7 @@ pub struct Plain<T>(pub T);
 
 // SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks for.
 unsafe impl<T: Pod> aya::Pod for Plain<T> {}
+
+pub(crate) fn per_cpu<T: Pod>(pin: &Path) -> Result<PerCpuArray<MapData, Plain<T>>> {
+    Ok(Map::PerCpuArray(MapData::from_pin(pin)?).try_into()?)
+}

@@ -3,18 +3,19 @@
 use crate::{
     counters::ChallengeMap,
     known::Knowledge,
-    mapped::{Mapped, Plain},
+    mapped::{Mapped, Plain, per_cpu},
+    ring::Ring,
     table::Table,
 };
 use anyhow::Result;
-use aya::maps::{Map, MapData, MapInfo, MapType, PerCpuArray};
+use aya::maps::{MapData, MapInfo, MapType, PerCpuArray};
 use limiter_api::status::TableUsage;
 use limiter_common::{
     cpu::Cpu,
     outcome::{RULE_IDS, RuleId},
     policy::Policy,
     pressure::Pressure,
-    sample::SAMPLE_RING_BYTES,
+    sample::{SAMPLE_RING_BYTES, Sample},
     shedding::Shedding,
     state::{
         account::Account,
@@ -27,7 +28,7 @@ use limiter_common::{
         slots::{self, Set},
         total::Total,
         udp_port::UdpPort,
-        usage::USAGE_RING_BYTES,
+        usage::{USAGE_RING_BYTES, Used},
     },
     tables::{Control, Totals},
     time::{NANOSECOND, SECOND, Time},
@@ -36,7 +37,7 @@ use limiter_common::{
 use limiter_compile::Sizes;
 use limiter_policy::clock::{kernel_time, since_boot};
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub const BPF_F_MMAPABLE: u32 = 1 << 10;
 pub const BPF_F_INNER_MAP: u32 = 1 << 12;
@@ -89,6 +90,7 @@ pub fn shared(sizes: Sizes) -> Vec<Expected> {
 }
 
 pub struct Maps {
+    pub(crate) folder: PathBuf,
     control: Mapped<Control>,
     buckets: Mapped<Set>,
     pub known: Table<KnownSet>,
@@ -98,12 +100,13 @@ pub struct Maps {
     pub challenged: ChallengeMap,
     pressure: Mapped<Pressure>,
     cpus: PerCpuArray<MapData, Plain<Cpu>>,
-    missed: PerCpuArray<MapData, u64>,
+    missed: PerCpuArray<MapData, Plain<u64>>,
 }
 
 impl Maps {
     pub(crate) fn open(folder: &Path, missed: &Path) -> Result<Self> {
         Ok(Self {
+            folder: folder.to_owned(),
             control: Mapped::from_pin(&folder.join("CONTROL"))?,
             buckets: Mapped::from_pin(&folder.join("BUCKETS"))?,
             known: Table::open(folder, "KNOWN", "HINTS")?,
@@ -112,9 +115,18 @@ impl Maps {
             challenges: Mapped::from_pin(&folder.join("CHALLENGES"))?,
             challenged: ChallengeMap::from_pin(&folder.join("CHALLENGED"))?,
             pressure: Mapped::from_pin(&folder.join("PRESSURE"))?,
-            cpus: Map::PerCpuArray(MapData::from_pin(folder.join("CPUS"))?).try_into()?,
-            missed: Map::PerCpuArray(MapData::from_pin(missed)?).try_into()?,
+            cpus: per_cpu(&folder.join("CPUS"))?,
+            missed: per_cpu(missed)?,
         })
+    }
+
+    /// Each ring must have only one reader.
+    pub fn samples(&self) -> Result<Ring<Sample>> {
+        Ring::from_pin(&self.folder.join("SAMPLES"))
+    }
+
+    pub fn used_budgets(&self) -> Result<Ring<Used>> {
+        Ring::from_pin(&self.folder.join("USAGE"))
     }
 
     pub fn control(&self) -> &Control {
@@ -166,7 +178,7 @@ impl Maps {
     }
 
     pub fn missed_calls(&self) -> Result<u64> {
-        Ok(self.missed.get(&0, 0)?.iter().sum())
+        Ok(self.missed.get(&0, 0)?.iter().map(|cpu| cpu.0).sum())
     }
 
     /// Takes a few milliseconds at any size.

@@ -1,6 +1,6 @@
 //! The map that tells the program which strangers go first.
 
-use crate::{loaded::Datapath, mapped::Mapped, maps::Maps};
+use crate::{mapped::Mapped, maps::Maps};
 use anyhow::Result;
 use limiter_common::{outcome::RuleId, shedding::Shedding, time::Time};
 use std::sync::Arc;
@@ -10,11 +10,11 @@ pub struct SheddingMap {
     pub maps: Arc<Maps>,
 }
 
-impl Datapath {
+impl Maps {
     /// The map must have only one writer.
-    pub fn shedding(&self) -> Result<SheddingMap> {
-        let by_rule = Mapped::from_pin(&self.loader.folder.join("SHEDDING"))?;
-        Ok(SheddingMap { by_rule, maps: self.maps().clone() })
+    pub fn shedding(self: &Arc<Self>) -> Result<SheddingMap> {
+        let by_rule = Mapped::from_pin(&self.folder.join("SHEDDING"))?;
+        Ok(SheddingMap { by_rule, maps: self.clone() })
     }
 }
 

@@ -1,30 +1,28 @@
-//! The policy in force, and the one path by which it changes.
+//! The policy in force, with its store and maps. Features read it here, and change it only by `commit`.
 
 use crate::{
-    change::{Change, Durability, Unconfirmed, Wanted},
+    change::{Change, Unconfirmed, Wanted},
     interfaces::Interfaces,
     lists::{Entries, Lists},
-    lockout::{Cut, Guard, Lifelines},
+    lockout::Guard,
     settings::{Flags, Settings},
-    staging::{check_lockout, stage},
     view::Snapshot,
 };
 use anyhow::Result;
-use limiter_common::time::Time;
+use limiter_common::policy::{Policy, ranges::Listing};
 use limiter_compile::{Sizes, id_of};
-use limiter_datapath::{Datapath, Pins, TimeSource};
+use limiter_datapath::{Datapath, Knowledge, Maps, Pins, Sensors, TimeSource};
 use limiter_host::chosen;
 use limiter_policy::{
     clock::{Clock, Timestamp},
     config::Config,
 };
 use limiter_store::Store;
-use serde_json::{Value, to_value};
-use std::{sync::Arc, time::Instant};
+use std::{net::IpAddr, sync::Arc, time::Instant};
 
-const ADDED_RULES: &str = "rules";
-const OVERRIDES: &str = "overrides";
-const UNCONFIRMED: &str = "unconfirmed";
+pub(crate) const ADDED_RULES: &str = "rules";
+pub(crate) const OVERRIDES: &str = "overrides";
+pub(crate) const UNCONFIRMED: &str = "unconfirmed";
 
 /// The folders that only one daemon may use.
 pub struct Claim {
@@ -40,16 +38,16 @@ impl Claim {
 }
 
 pub struct Filter {
-    pub store: Store,
-    pub datapath: Datapath,
-    pub guard: Guard,
+    pub(crate) store: Store,
+    pub(crate) datapath: Datapath,
+    pub(crate) guard: Guard,
     /// Why the configuration file is not in force, if it is broken.
-    pub stale: Option<String>,
+    pub(crate) stale: Option<String>,
     pub(crate) interfaces: Interfaces,
-    wanted: Wanted,
+    pub(crate) wanted: Wanted,
     /// With the added rules.
-    settings: Arc<Settings>,
-    lists: Lists,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) lists: Lists,
 }
 
 impl Filter {
@@ -105,73 +103,49 @@ impl Filter {
         self.wanted.clock.now()
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn maps(&self) -> &Arc<Maps> {
+        self.datapath.maps()
+    }
+
+    pub fn policy(&self) -> &Policy {
+        self.datapath.policy()
+    }
+
+    /// What the lists in force say about `address`.
+    pub fn listing(&self, address: IpAddr) -> Listing {
+        self.policy()
+            .listing(address.into(), |index| self.datapath.bulk_cells().get(index as usize))
+    }
+
+    pub fn sensors(&self) -> Sensors {
+        self.datapath.sensors()
+    }
+
+    pub fn guard(&mut self) -> &mut Guard {
+        &mut self.guard
+    }
+
+    /// Call it before the first commit.
+    pub fn restore_known_sources(&mut self, knowledge: &Knowledge) {
+        self.datapath.restore(knowledge);
+    }
+
+    pub fn wait_for_packets(&mut self) -> Result<()> {
+        self.datapath.wait_for_packets()
+    }
+
+    /// Says why the configuration file is not in force.
+    pub fn note_stale_file(&mut self, cause: String) {
+        self.stale = Some(cause);
+    }
+
     /// A change that leaves all as it is, to be edited.
     pub fn change(&self) -> Change {
         Change::to(self.wanted.clone())
-    }
-
-    /// Puts the change in force whole, or not at all. Gives its warnings, but for those of the
-    /// lockout guard, which tells the caller itself.
-    pub fn commit(&mut self, change: Change, durability: Durability) -> Result<Vec<String>> {
-        let Change { wanted, mut warnings, fails_on_lockout, writes } = change;
-        let times = self.turning_points();
-        let before = self.guard.lifelines().map(|lifelines| (self.cuts(&lifelines), lifelines));
-
-        let documents = self.changed_documents(&wanted)?;
-        let is_stored_first = durability == Durability::Stored;
-        let transaction =
-            is_stored_first.then(|| self.store.begin()).transpose().map_err(not_stored)?;
-        let write = || {
-            writes.into_iter().try_for_each(|write| write(&self.store))?;
-            documents.iter().try_for_each(|(name, it)| self.store.put_document(name, it))?;
-            self.lists.entries.following(&self.store)
-        };
-        let entries = match durability {
-            Durability::Stored => write().map_err(not_stored)?,
-            Durability::StoredLater => self.lists.entries.clone(),
-        };
-        let settings = wanted.with_added_rules();
-        let (lists, staged) =
-            stage(&mut self.datapath, &self.lists, entries, &wanted, &settings.config)?;
-
-        let findings = check_lockout(before, &staged, &times, fails_on_lockout)?;
-        transaction.map_or(Ok(()), |it| it.commit()).map_err(not_stored)?;
-        // From here on, packets meet the new policy.
-        staged.commit();
-        self.guard.report(findings);
-        self.wanted = wanted;
-        self.settings = settings;
-        self.lists = lists;
-        if !is_stored_first {
-            documents.iter().try_for_each(|(name, it)| self.store.keep_document(name, it))?;
-            warnings.extend(self.flush());
-        }
-        Ok(warnings)
-    }
-
-    /// Fails where [`Self::commit`] would, and gives all its warnings, but changes nothing. The
-    /// change's writes are left out.
-    pub fn rehearse(&mut self, change: Change) -> Result<Vec<String>> {
-        let Change { wanted, warnings, fails_on_lockout, .. } = change;
-        let times = self.turning_points();
-        let before = self.guard.lifelines().map(|lifelines| (self.cuts(&lifelines), lifelines));
-        let (entries, settings) = (self.lists.entries.clone(), wanted.with_added_rules());
-        let (_, staged) =
-            stage(&mut self.datapath, &self.lists, entries, &wanted, &settings.config)?;
-        Ok([warnings, check_lockout(before, &staged, &times, fails_on_lockout)?].concat())
-    }
-
-    /// The parts of `wanted` that are stored whole, and differ from those in force.
-    fn changed_documents(&self, wanted: &Wanted) -> Result<Vec<(&'static str, Value)>> {
-        let old = &self.wanted;
-        let changed = [
-            (wanted.added_rules != old.added_rules)
-                .then(|| (ADDED_RULES, to_value(&wanted.added_rules))),
-            (wanted.overrides != old.overrides).then(|| (OVERRIDES, to_value(&wanted.overrides))),
-            (wanted.unconfirmed != old.unconfirmed)
-                .then(|| (UNCONFIRMED, to_value(&wanted.unconfirmed))),
-        ];
-        changed.into_iter().flatten().map(|(name, document)| Ok((name, document?))).collect()
     }
 
     /// Writes what is in force but not stored, and gives a warning if that fails.
@@ -182,21 +156,6 @@ impl Filter {
             )
         };
         Vec::from_iter(self.store.flush().err().map(warning))
-    }
-
-    /// Now, and whenever an override or a rule lapses.
-    fn turning_points(&self) -> Vec<Time> {
-        let of_rules = self.config().rules.iter().filter_map(|rule| rule.expires).map(Some);
-        let lapses = self.wanted.overrides.iter().map(|item| item.expires).chain(of_rules);
-        lapses
-            .map(|expires| self.wanted.clock.deadline(expires))
-            .chain([self.datapath.maps().now()])
-            .collect()
-    }
-
-    /// Those of `lifelines` that the policy in force drops.
-    pub(crate) fn cuts(&self, lifelines: &Lifelines) -> Vec<Cut> {
-        lifelines.cut_by(self.datapath.policy(), self.datapath.bulk_cells(), &self.turning_points())
     }
 
     /// Also tries again those that have refused.
@@ -240,8 +199,4 @@ impl Filter {
             maps: self.datapath.maps().clone(),
         }
     }
-}
-
-fn not_stored(error: anyhow::Error) -> anyhow::Error {
-    error.context("cannot store the change, so it was not made")
 }

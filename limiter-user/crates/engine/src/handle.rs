@@ -75,6 +75,15 @@ impl<F: Features> Handle<F> {
         self.send(job)?.await.context(STOPPED)?
     }
 
+    /// For a job that cannot fail.
+    pub async fn run(&self, job: impl FnOnce(&mut Engine<F>) + Send + 'static) -> Result<()> {
+        self.call(|engine| {
+            job(engine);
+            Ok(())
+        })
+        .await
+    }
+
     /// For a job that only reads. It is skipped if the caller has given up, so no backlog builds.
     pub async fn ask<T: Send + 'static>(
         &self,

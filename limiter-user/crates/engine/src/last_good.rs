@@ -20,9 +20,7 @@ struct LastGood {
 
 pub fn keep(settings: &Settings, store: &Store) -> Result<()> {
     let path = absolute(settings.path.as_deref().unwrap_or(DEFAULT_PATH.as_ref()))?;
-    store.keep_document(LAST_GOOD, &LastGood { path, text: settings.text.to_string() })?;
-    // If the disk refuses, the next tick tries again and reports it.
-    store.flush().or(Ok(()))
+    store.save_document(LAST_GOOD, &LastGood { path, text: settings.text.to_string() })
 }
 
 /// What the file at `path` held when it was last in force.

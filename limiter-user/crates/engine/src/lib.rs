@@ -1,6 +1,7 @@
 //! The daemon's state. One thread, the engine, owns it; the API, signals and timers send it jobs.
 
 mod change;
+mod commit;
 mod feature;
 mod filter;
 mod followed;
@@ -14,7 +15,6 @@ mod next;
 mod reload;
 mod running;
 mod settings;
-mod staging;
 mod trial;
 mod view;
 

@@ -67,9 +67,9 @@ impl fmt::Display for Cut {
 #[derive(Default)]
 pub struct Guard {
     gateways: Paced<BTreeSet<IpAddr>>,
-    pub fleet_servers: Vec<IpAddr>,
+    fleet_servers: Vec<IpAddr>,
     /// Of the caller whose change is being made.
-    pub session: Option<Session>,
+    session: Option<Session>,
     /// What to warn that caller of.
     findings: Option<Vec<String>>,
 }
@@ -77,6 +77,19 @@ pub struct Guard {
 impl Guard {
     pub(crate) fn serve(&mut self, session: Option<Session>) {
         (self.session, self.findings) = (session, Some(Vec::new()));
+    }
+
+    pub fn session(&self) -> Option<Session> {
+        self.session
+    }
+
+    /// Guards another login from now on, and gives the one before.
+    pub fn swap_session(&mut self, session: Option<Session>) -> Option<Session> {
+        std::mem::replace(&mut self.session, session)
+    }
+
+    pub fn set_fleet_servers(&mut self, servers: Vec<IpAddr>) {
+        self.fleet_servers = servers;
     }
 
     /// To the log, and to the caller if the change has one.

@@ -12,6 +12,7 @@ pub mod feed;
 pub mod file;
 pub mod files;
 pub mod fleet;
+pub mod fleet_record;
 pub mod grouping;
 pub mod matcher;
 pub mod name;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use limiter_host::lock;
 use limiter_policy::{errors::Fixable, network::Network};
 use rusqlite::{
-    Connection, ErrorCode, OpenFlags, OptionalExtension, ToSql,
+    Connection, ErrorCode, OpenFlags, OptionalExtension, Params, ToSql,
     types::{FromSql, FromSqlResult, ToSqlOutput, ValueRef},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -35,8 +35,7 @@ const APPLICATION_ID: i32 = 0x4c49_4d54;
 const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
 
 pub struct Store {
-    /// Features keep tables of their own in it.
-    pub db: Connection,
+    pub(crate) db: Connection,
     path: PathBuf,
     /// What the open transaction has done to entries that were there before.
     pub(crate) withdrawn: RefCell<Withdrawn>,
@@ -79,6 +78,10 @@ impl Store {
             format!("the store {} is damaged and was left as it is: {cause}", self.path.display()),
             "restore it from a backup, or move it away to start without the changes made by command"
         ))
+    }
+
+    pub(crate) fn execute(&self, statement: &str, values: impl Params) -> Result<()> {
+        Ok(self.db.prepare_cached(statement)?.execute(values).map(drop)?)
     }
 
     fn pragma<T: FromSql>(&self, name: &str) -> Result<T> {
@@ -170,6 +173,11 @@ impl Store {
         Ok(())
     }
 
+    /// As [`Self::keep_document`], and writes it now. If the disk refuses, a later flush reports that.
+    pub fn save_document(&self, name: &'static str, value: &impl Serialize) -> Result<()> {
+        self.keep_document(name, value).inspect(|()| _ = self.flush())
+    }
+
     pub fn flush(&self) -> Result<()> {
         if self.unwritten.borrow().is_empty() {
             return Ok(());
@@ -231,7 +239,7 @@ impl Transaction<'_> {
 }
 
 /// Stores a value under the spelling that the API has for it.
-pub struct Text<T>(pub T);
+pub(crate) struct Text<T>(pub T);
 
 impl<T: Serialize> ToSql for Text<T> {
     fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {

@@ -28,9 +28,9 @@ impl Store {
         let Entry { network, origin, expires, note } = entry;
         let insert = "INSERT OR IGNORE INTO entries (list, network, origin, expires, note) VALUES (?, ?, ?, ?, ?)";
         let expires = expires.map(|end| end.0);
-        let values = (Text(list), Text(network), Text(origin), expires, note.as_ref().map(Text));
+        let values =
+            (&Text(list), &Text(network), &Text(origin), expires, &note.as_ref().map(Text));
         let mut insert = self.db.prepare_cached(insert)?;
-        let values = rusqlite::params![values.0, values.1, values.2, values.3, values.4];
         if insert.execute(values)? == 0 {
             self.remove_entry(list, *network, *origin)?;
             insert.execute(values)?;
@@ -51,8 +51,7 @@ impl Store {
 
     /// The policy does not change, since the kernel's tables let entries lapse by themselves.
     pub fn remove_expired_entries(&self, now: Timestamp) -> Result<()> {
-        self.db.execute("DELETE FROM entries WHERE expires <= ?", [now.0])?;
-        Ok(())
+        self.execute("DELETE FROM entries WHERE expires <= ?", [now.0])
     }
 
     pub fn has_expired_entries(&self, now: Timestamp) -> Result<bool> {

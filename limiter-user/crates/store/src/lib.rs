@@ -2,6 +2,9 @@
 
 mod database;
 mod entries;
+mod feed_copies;
+mod fleet_records;
 pub mod sealed;
 
-pub use database::{EntryId, Store, Text};
+pub use database::{EntryId, Store};
+pub use rusqlite::Error as DatabaseError;

@@ -42,7 +42,7 @@ fn entries_around(filter: &Filter, address: IpAddr) -> Result<Vec<ListedEntry>> 
             filter.config().list(list).iter().filter(move |network| network.contains(address));
         covering.map(move |&network| (list, Entry::configured(network)))
     });
-    let stored = filter.store.entries_around(address, filter.now())?;
+    let stored = filter.store().entries_around(address, filter.now())?;
     Ok(configured.chain(stored).map(|(list, entry)| ListedEntry { list, entry }).collect())
 }
 
@@ -63,8 +63,8 @@ fn feeds_around(filter: &Filter, address: IpAddr) -> Vec<ListedFeed> {
 
 fn inspect(engine: &mut Engine, address: IpAddr) -> Result<Inspection> {
     let source = engine.filter.config().source_of(address);
-    let listing = engine.filter.datapath.listing(address);
-    let (watch, filter) = (&mut engine.features.traffic, &mut engine.filter);
+    let listing = engine.filter.listing(address);
+    let (watch, filter) = (&mut engine.features.traffic, &engine.filter);
     watch.collect(filter);
     let recent_drops = watch.samples.drops_of(source, filter);
     let repeats = watch.samples.shows_repeat(source, filter);
@@ -92,8 +92,8 @@ fn inspect(engine: &mut Engine, address: IpAddr) -> Result<Inspection> {
         .iter()
         .filter(|tier| includes(&tier.networks))
         .max_by_key(|tier| tier.multiplier);
-    let maps = filter.datapath.maps();
-    let policy = filter.datapath.policy();
+    let maps = filter.maps();
+    let policy = filter.policy();
     let reader = Reader {
         maps,
         policy,

@@ -15,7 +15,6 @@ use limiter_policy::{
     text::count,
 };
 use limiter_store::Store;
-use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -75,13 +74,7 @@ impl Copies {
             protected: Arc::default(),
         };
         for identity in all.facts.keys() {
-            let query = "SELECT v4, v6 FROM feed_copies WHERE identity = ?";
-            let bytes = store
-                .db
-                .query_row(query, [identity], |row| Ok([row.get(0)?, row.get(1)?]))
-                .optional()?;
-            let copy = bytes
-                .map(|bytes| Copy::new(Arc::new(NetworkSet::from_bytes(bytes)), &all.protected));
+            let copy = store.feed_copy(identity)?.map(|it| Copy::new(it.into(), &all.protected));
             all.copies.extend(copy.map(|copy| (identity.clone(), copy)));
         }
         Ok(all)
@@ -114,13 +107,7 @@ impl Copies {
         self.store_facts(change);
         if let Some(networks) = networks {
             self.copies.insert(identity.clone(), Copy::new(networks.clone(), &self.protected));
-            change.write(move |store| {
-                let [v4, v6] = networks.to_bytes();
-                Ok(store
-                    .db
-                    .execute("REPLACE INTO feed_copies VALUES (?, ?, ?)", (identity, v4, v6))
-                    .map(drop)?)
-            });
+            change.write(move |store| store.put_feed_copy(&identity, &networks));
         }
     }
 
@@ -154,12 +141,7 @@ impl Copies {
             self.facts.remove(&identity);
             self.copies.remove(&identity);
             self.store_facts(change);
-            change.write(|store| {
-                Ok(store
-                    .db
-                    .execute("DELETE FROM feed_copies WHERE identity = ?", [identity])
-                    .map(drop)?)
-            });
+            change.write(move |store| store.remove_feed_copy(&identity));
         }
     }
 

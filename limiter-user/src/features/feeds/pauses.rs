@@ -89,8 +89,6 @@ impl Pauses {
             };
             self.0.insert(place(feed), pause);
         }
-        store.keep_document(PAUSES, self)?;
-        // If the disk refuses, the next tick tries again and reports it.
-        store.flush().or(Ok(()))
+        store.save_document(PAUSES, self)
     }
 }

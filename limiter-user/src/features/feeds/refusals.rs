@@ -52,9 +52,7 @@ impl Refusals {
         change(self);
         self.0.retain(|identity, _| feeds.iter().any(|feed| feed.identity() == *identity));
         if *self != before {
-            store.keep_document(REFUSALS, self)?;
-            // If the disk refuses, the next tick tries again and reports it.
-            store.flush().ok();
+            store.save_document(REFUSALS, self)?;
         }
         Ok(())
     }

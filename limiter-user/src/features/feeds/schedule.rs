@@ -41,11 +41,11 @@ pub struct Fetch {
 impl Feeds {
     pub fn start(filter: &mut Filter) -> Result<Self> {
         let feeds = Self {
-            copies: Copies::read(&filter.store)?,
+            copies: Copies::read(filter.store())?,
             prepared: None,
             attempts: BTreeMap::new(),
-            pauses: Pauses::read(&filter.store)?,
-            refusals: Refusals::read(&filter.store)?,
+            pauses: Pauses::read(filter.store())?,
+            refusals: Refusals::read(filter.store())?,
         };
         let copies = feeds.protected_copies(&filter.change(), filter)?;
         Ok(Self { copies, ..feeds })
@@ -55,7 +55,7 @@ impl Feeds {
     fn protected_copies(&self, change: &Change, filter: &mut Filter) -> Result<Copies> {
         let mut copies = self.copies.clone();
         if change.wanted.settings.config.feeds.iter().any(Feed::is_guarded) {
-            copies.protect(filter.guard.protected_networks()?);
+            copies.protect(filter.guard().protected_networks()?);
         }
         Ok(copies)
     }
@@ -108,7 +108,7 @@ impl Feeds {
             filter.config().feeds.iter().any(|configured| configured.identity() == feed.identity());
         ensure!(is_configured, "feed {name}: it is no longer configured");
         self.refusals
-            .edit(&filter.config().feeds, &filter.store, |all| all.note(&feed, &fetched))?;
+            .edit(&filter.config().feeds, filter.store(), |all| all.note(&feed, &fetched))?;
         let is_new = matches!(&fetched, Ok(Some(fresh)) if self.copies.would_change(&feed, fresh));
         let result = fetched.and_then(|fresh| {
             if let Some(doubt) =
@@ -124,7 +124,7 @@ impl Feeds {
         });
         let attempts = self.attempts.entry(name.clone()).or_default();
         attempts.problem = result.as_ref().err().map(|error| format!("{error:#}"));
-        self.pauses.note(&feed, result.as_ref().err(), filter.now(), &filter.store)?;
+        self.pauses.note(&feed, result.as_ref().err(), filter.now(), filter.store())?;
         attempts.failures += u64::from(result.is_err());
         match &attempts.problem {
             Some(cause) => warn!(feed = %name, cause, "refresh failed; the last good copy stays"),
@@ -168,7 +168,7 @@ impl Feature for Feeds {
         if occasion == Occasion::FileRead {
             copies = self.protected_copies(change, filter)?;
             let config = &change.wanted.with_added_rules().config;
-            self.refusals.edit(&config.feeds, &filter.store, |refusals| {
+            self.refusals.edit(&config.feeds, filter.store(), |refusals| {
                 copies.follow(config, refusals, change)
             })?;
         }

@@ -1,15 +1,12 @@
 //! Turns the fleet's records into this host's own entries, rules and overrides, behind its lockout guard.
 
-use super::{
-    record::{Content, Record, Subject},
-    stored,
-};
 use anyhow::{Context, Result, ensure};
 use limiter_engine::{Change, Durability, Filter};
 use limiter_policy::{
     added::AddedRule,
     clock::Timestamp,
     entry::{Entry, Origin},
+    fleet_record::{Content, Record, Subject},
     overrides::{Override, Setting},
     rule::{Mode, Rule},
 };
@@ -33,7 +30,7 @@ pub struct Refusal {
 
 impl HeldBack {
     pub fn stored(filter: &Filter) -> Result<Self> {
-        filter.store.document(HELD_BACK)
+        filter.store().document(HELD_BACK)
     }
 
     pub fn store_with(self, change: &mut Change) {
@@ -49,7 +46,7 @@ impl HeldBack {
     ) -> Result<Vec<String>> {
         let (mut plain, mut guarded, in_force) = (Vec::new(), Vec::new(), rules_and_modes(filter));
         for record in records {
-            if record.supersedes(stored::get(&filter.store, &record.subject)?.as_ref()) {
+            if record.supersedes(filter.store().fleet_record(&record.subject)?.as_ref()) {
                 let has_effect =
                     in_force.contains(&record.subject) || record.content(filter.now()).is_some();
                 let needs_guard = record.subject.is_rule_or_mode() && has_effect;
@@ -74,7 +71,7 @@ impl HeldBack {
             return Ok(Vec::new());
         }
         let (lifelines, mut change, mut causes) =
-            (filter.guard.lifelines()?, filter.change(), Vec::new());
+            (filter.guard().lifelines()?, filter.change(), Vec::new());
         for record in records {
             let content = record.content(filter.now());
             let cause = match (&record.subject, &content) {
@@ -102,11 +99,11 @@ impl HeldBack {
         host_id: &str,
         filter: &mut Filter,
     ) -> Result<Vec<String>> {
-        let (typed, session) = (record.as_typed().unwrap_or_default(), filter.guard.session);
-        filter.guard.session = session.or(typed.ssh_address.map(Into::into));
+        let (typed, session) = (record.as_typed().unwrap_or_default(), filter.guard().session());
+        filter.guard().swap_session(session.or(typed.ssh_address.map(Into::into)));
         let taken = guarded_change(&record, &typed, host_id, filter)
             .and_then(|change| self.commit(change, vec![(record.clone(), None)], filter));
-        filter.guard.session = session;
+        filter.guard().swap_session(session);
         taken.or_else(|error| {
             self.commit(filter.change(), vec![(record, Some(format!("{error:#}")))], filter)
         })
@@ -133,7 +130,7 @@ impl HeldBack {
                 let refusal = (subject.clone(), Refusal { cause, expires, is_of_removal });
                 held_back.0.extend((held_back.0.len() < MAX_HELD_BACK).then_some(refusal));
             }
-            change.write(move |store| stored::put(store, &record));
+            change.write(move |store| store.put_fleet_record(&record));
         }
         held_back.clone().store_with(&mut change);
         let warnings = filter.commit(change, Durability::Stored)?;

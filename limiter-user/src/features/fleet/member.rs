@@ -3,14 +3,16 @@
 use super::{
     applying::{HeldBack, put, rules_and_modes},
     budgets::Shared,
-    record::{Record, Subject},
     server::Server,
-    stored,
 };
 use crate::features::{metrics::Scrape, report::Report};
 use anyhow::Result;
 use limiter_engine::{Durability, Event, Feature, Filter, Snapshot};
-use limiter_policy::{entry::Origin, overrides::Override};
+use limiter_policy::{
+    entry::Origin,
+    fleet_record::{Record, Subject},
+    overrides::Override,
+};
 use serde::{Deserialize, Serialize};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use tracing::warn;
@@ -24,7 +26,7 @@ struct Membership {
 }
 
 pub fn host_id(filter: &Filter) -> Result<String> {
-    Ok(filter.store.document::<Membership>(MEMBERSHIP)?.host_id)
+    Ok(filter.store().document::<Membership>(MEMBERSHIP)?.host_id)
 }
 
 #[derive(Default)]
@@ -38,16 +40,16 @@ impl Member {
     fn join(&mut self, filter: &mut Filter) -> Result<()> {
         let config = filter.config().fleet.clone();
         let fleet = config.as_ref().map(|config| config.name.to_string());
-        let mut membership: Membership = filter.store.document(MEMBERSHIP)?;
+        let mut membership: Membership = filter.store().document(MEMBERSHIP)?;
         if membership.fleet != fleet {
             membership.fleet.inspect(|old| {
                 warn!(fleet = old, "left the fleet; its entries, rules and limits no longer apply")
             });
             membership = Membership { fleet, host_id: format!("{:016x}", getrandom::u64()?) };
             let mut change = filter.change();
-            for Record { subject, .. } in stored::all(&filter.store)? {
+            for Record { subject, .. } in filter.store().fleet_records()? {
                 put(&subject, None, &mut change)?;
-                change.write(move |store| stored::remove(store, &subject));
+                change.write(move |store| store.remove_fleet_record(&subject));
             }
             HeldBack::default().store_with(&mut change);
             let joined = membership.clone();
@@ -97,17 +99,17 @@ impl Member {
             server,
             not_taken: self.not_taken(filter),
             rules_and_modes: rules_and_modes(filter),
-            shared: Shared::of(filter.datapath.policy(), filter.datapath.maps().now()),
+            shared: Shared::of(filter.policy(), filter.maps().now()),
         })
     }
 }
 
 /// All that this host knows, after forgetting old removals.
 pub fn own_records(filter: &Filter) -> Result<Vec<Record>> {
-    let mut records = stored::all(&filter.store)?;
-    let transaction = filter.store.begin()?;
+    let mut records = filter.store().fleet_records()?;
+    let transaction = filter.store().begin()?;
     let mut old = records.extract_if(.., |record| record.may_be_forgotten(filter.now()));
-    old.try_for_each(|record| stored::remove(&filter.store, &record.subject))?;
+    old.try_for_each(|record| filter.store().remove_fleet_record(&record.subject))?;
     drop(old);
     transaction.commit()?;
     Ok(records)

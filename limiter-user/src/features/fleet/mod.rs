@@ -4,6 +4,4 @@ mod applying;
 pub mod budgets;
 pub mod connection;
 pub mod member;
-pub mod record;
 pub mod server;
-pub mod stored;

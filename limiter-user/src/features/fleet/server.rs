@@ -1,13 +1,10 @@
 //! The questions that a host asks the fleet's server.
 
-use super::{
-    connection::{Connection, Node, TIMEOUT, within},
-    record::Record,
-};
+use super::connection::{Connection, Node, TIMEOUT, within};
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::join_all;
 use limiter_api::fleet::FleetHost;
-use limiter_policy::fleet::FleetConfig;
+use limiter_policy::{fleet::FleetConfig, fleet_record::Record};
 use redis::{Cmd, FromRedisValue, Script, ScriptInvocation};
 use std::{
     collections::BTreeSet,

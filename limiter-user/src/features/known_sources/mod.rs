@@ -31,7 +31,7 @@ fn path(filter: &Filter) -> PathBuf {
 fn restore(filter: &mut Filter) -> Result<()> {
     let (knowledge, saved) = file::read(&path(filter)).context("the saved copy is unusable")?;
     if filter.now().since(saved) < SHELF_LIFE {
-        filter.datapath.restore(&knowledge);
+        filter.restore_known_sources(&knowledge);
         info!(sources = knowledge.memos.len(), "restored the known sources");
     }
     Ok(())
@@ -39,7 +39,7 @@ fn restore(filter: &mut Filter) -> Result<()> {
 
 impl Saver {
     pub fn start(filter: &mut Filter) -> Self {
-        let has_new_maps = filter.datapath.policy().serial == 0;
+        let has_new_maps = filter.policy().serial == 0;
         if has_new_maps
             && path(filter).exists()
             && let Err(error) = restore(filter)
@@ -50,8 +50,8 @@ impl Saver {
     }
 
     fn begin(&mut self, filter: &Filter) -> Result<()> {
-        let maps = filter.datapath.maps().clone();
-        let seed = filter.datapath.policy().seed;
+        let maps = filter.maps().clone();
+        let seed = filter.policy().seed;
         let path = path(filter);
         let now = filter.now();
         let save = move || {

@@ -41,7 +41,7 @@ impl Feature for Notifier {
 
 impl Notifier {
     pub fn read(filter: &Filter) -> Result<Self> {
-        filter.store.document(STORED)
+        filter.store().document(STORED)
     }
 
     /// Gives what is to be sent now.
@@ -62,7 +62,7 @@ impl Notifier {
             warn!(%event, %at, "a notice is given up");
         }
         if has_changed || !given_up.is_empty() {
-            self.save(filter)?;
+            filter.store().save_document(STORED, self)?;
         }
         let due = self.outbox.take_due(now).into_iter();
         Ok(due.filter_map(|(key, notice)| Some((target(key)?.clone(), notice))).collect())
@@ -76,12 +76,7 @@ impl Notifier {
         filter: &Filter,
     ) -> Result<()> {
         self.outbox.settle(TargetKey::of(target), retry_after, filter.now());
-        self.save(filter)
-    }
-
-    /// If the disk refuses, the next tick tries again and reports it.
-    fn save(&self, filter: &Filter) -> Result<()> {
-        filter.store.keep_document(STORED, self).inspect(|()| _ = filter.store.flush())
+        filter.store().save_document(STORED, self)
     }
 }
 

@@ -7,7 +7,8 @@ use super::{
 };
 use crate::{failing::Failing, features::background};
 use anyhow::{Context, Result};
-use limiter_datapath::{Datapath, Maps, Sensors};
+use limiter_datapath::{Maps, Sensors};
+use limiter_engine::Filter;
 use limiter_policy::{clock::Clock, text::log_warnings};
 use parking_lot::Mutex;
 use std::{sync::Arc, time::Duration};
@@ -36,12 +37,12 @@ struct Post {
 }
 
 impl Lookout {
-    pub fn start(datapath: &Datapath, clock: Clock) -> Result<Self> {
-        let maps = datapath.maps().clone();
+    pub fn start(filter: &Filter) -> Result<Self> {
+        let maps = filter.maps().clone();
         let post = Post {
             maps: maps.clone(),
-            sensors: datapath.sensors(),
-            clock,
+            sensors: filter.sensors(),
+            clock: filter.wanted().clock,
             is_on: None,
             failing: Failing::default(),
             conntrack: Table::default(),

@@ -94,7 +94,7 @@ impl Attacks {
                 self.reports.save(&ongoing.ended());
             }
         }
-        let now = evidence.filter.datapath.maps().now();
+        let now = evidence.filter.maps().now();
         for over in self.open.extract_if(.., |ongoing| ongoing.is_over(now)) {
             self.reports.close(over.report);
         }

@@ -26,7 +26,7 @@ pub struct Capture {
 
 impl Capture {
     pub fn offer(&mut self, sample: &Sample, filter: &Filter) {
-        let order = &filter.datapath.maps().control().capture;
+        let order = &filter.maps().control().capture;
         if sample.time < order.until.get()
             && self.waiting.len() < KEPT
             && sample.outcome.refuses()
@@ -37,8 +37,7 @@ impl Capture {
     }
 
     pub fn poll(&mut self, request: CaptureRequest, filter: &mut Filter) -> Result<CaptureBatch> {
-        let datapath = &mut filter.datapath;
-        let maps = datapath.maps().clone();
+        let maps = filter.maps().clone();
         let order = &maps.control().capture;
         ensure!(
             request.capture.is_none_or(|id| id == self.current),
@@ -46,7 +45,7 @@ impl Capture {
         );
         if request.capture.is_none() {
             order.until.set(0);
-            datapath.wait_for_packets()?;
+            filter.wait_for_packets()?;
             self.waiting.clear();
             let [network, mask] = request.source.map(network_and_mask).unwrap_or_default();
             for (words, address) in [(&order.network, network), (&order.mask, mask)] {
@@ -73,7 +72,7 @@ pub fn frame(sample: &Sample, len: usize, filter: &Filter) -> Option<CapturedFra
     Some(CapturedFrame {
         unix_microseconds: booted.0 as u64 * 1000 + duration(sample.time).as_micros() as u64,
         interface: interface.to_string_lossy().into_owned(),
-        rule: name_of(filter.datapath.policy(), outcome.rule),
+        rule: name_of(filter.policy(), outcome.rule),
         verdict: outcome.verdict().name().to_owned(),
         reason: outcome.reason.name().to_owned(),
         length: sample.frame_len + header.len() as u32,

@@ -24,7 +24,7 @@ pub struct Evidence<'a> {
 
 impl Evidence<'_> {
     pub fn id(&self, rule: &RuleName) -> Option<RuleId> {
-        rule.as_ref().map_or(Some(RuleId::NONE), |name| id_of(self.filter.datapath.policy(), name))
+        rule.as_ref().map_or(Some(RuleId::NONE), |name| id_of(self.filter.policy(), name))
     }
 
     pub fn second(&self, rule: &RuleName) -> Option<&Second> {
@@ -67,7 +67,7 @@ impl Evidence<'_> {
     /// This second of an attack on `rules`.
     pub fn stretch(&self, rules: &[RuleName], signature: Option<&Signature>) -> Stretch {
         let mut stretch = Stretch { seconds: self.seconds, ..Stretch::default() };
-        let (policy, maps) = (self.filter.datapath.policy(), self.filter.datapath.maps());
+        let (policy, maps) = (self.filter.policy(), self.filter.maps());
         let count = |rate: f64| (rate * self.seconds).round() as u64;
         for rule in rules {
             let rates = self.traffic(rule).rates;
@@ -103,7 +103,7 @@ impl Evidence<'_> {
         let Some(&((id, reason, is_observed), _)) = refusals.first() else {
             return "nothing is dropped, since it is within all limits".to_owned();
         };
-        let rule = name_of(self.filter.datapath.policy(), id);
+        let rule = name_of(self.filter.policy(), id);
         let rule = rule.map_or("the filter".to_owned(), |name| format!("rule {name}"));
         let (who, what) = match reason {
             Reason::Overload => ("overload protection", "what cannot be served".to_owned()),

@@ -3,7 +3,7 @@
 use crate::features::background;
 use anyhow::Result;
 use limiter_common::{outcome::RuleId, sample::Sample};
-use limiter_datapath::{Datapath, Ring, SheddingMap};
+use limiter_datapath::{Maps, Ring, SheddingMap};
 use limiter_policy::clock::duration;
 use limiter_shapes::{Crowds, LIFETIME, Normal, Seen, UPDATE_INTERVAL};
 use parking_lot::Mutex;
@@ -48,13 +48,13 @@ impl State {
 
 impl Intake {
     /// The thread ends when this value is dropped.
-    pub fn start(datapath: &Datapath) -> Result<Self> {
+    pub fn start(maps: &Arc<Maps>) -> Result<Self> {
         let mut state = State {
-            ring: datapath.samples()?,
+            ring: maps.samples()?,
             waiting: Vec::new(),
             crowds: Crowds::default(),
             normal: BTreeMap::new(),
-            shedding: datapath.shedding()?,
+            shedding: maps.shedding()?,
         };
         // Samples that waited for this daemon say nothing of the present crowd.
         state.drain();

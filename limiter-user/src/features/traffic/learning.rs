@@ -80,7 +80,7 @@ impl Learning {
 
     /// Says whether the policy is another than at the last call.
     pub fn follow_policy(&mut self, filter: &Filter) -> bool {
-        let policy = filter.datapath.policy();
+        let policy = filter.policy();
         if self.serial.replace(policy.serial) == Some(policy.serial) {
             return false;
         }
@@ -104,8 +104,8 @@ impl Learning {
     pub fn observe(&mut self, seen: Seen, filter: &Filter) {
         if let Some((_, learner)) = self.rules.get_mut(&seen.outcome.rule) {
             learner.observe(seen, || {
-                let source = filter.datapath.policy().hash_source(seen.source);
-                filter.datapath.maps().known.record(source, &seen.time.into())
+                let source = filter.policy().hash_source(seen.source);
+                filter.maps().known.record(source, &seen.time.into())
             });
         }
     }
@@ -124,7 +124,7 @@ impl Learning {
             self.rules.iter_mut().map(|(&id, (_, learner))| (id, learner.end_second(seconds)));
         let ended: BTreeMap<_, _> = ended.collect();
         for seen in ended.values().flat_map(|second| &second.learned) {
-            let source = filter.datapath.policy().source_of(seen.source);
+            let source = filter.policy().source_of(seen.source);
             self.survey.add(
                 seen.shape.kind.into(),
                 seen.shape.destination_port,

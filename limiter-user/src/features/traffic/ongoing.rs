@@ -55,7 +55,7 @@ pub struct Ongoing {
 
 impl Ongoing {
     pub fn new(id: u64, rule: RuleName, evidence: &Evidence) -> Self {
-        let now = evidence.filter.datapath.maps().now();
+        let now = evidence.filter.maps().now();
         let began = now.saturating_sub((evidence.seconds * SECOND as f64) as Time);
         let attack = Attack {
             id,
@@ -77,7 +77,7 @@ impl Ongoing {
     /// For one that the last daemon may have left in the middle.
     pub fn restored(report: AttackReport, filter: &Filter) -> Self {
         let Attack { began, ended, .. } = report.attack;
-        let (clock, now) = (filter.wanted().clock, filter.datapath.maps().now());
+        let (clock, now) = (filter.wanted().clock, filter.maps().now());
         let since = |time| now.saturating_sub(kernel_time(clock.now().since(time)));
         Self::of(report, since(began), since(ended.unwrap_or(began)), Some(now + MAY_RESUME))
     }
@@ -138,7 +138,7 @@ impl Ongoing {
 
     /// Call it each second until it has ended. `flooded` are its rules that were flooded in this one.
     pub fn end_second(&mut self, flooded: &[&RuleName], evidence: &Evidence) {
-        let (now, clock) = (evidence.filter.datapath.maps().now(), evidence.filter.wanted().clock);
+        let (now, clock) = (evidence.filter.maps().now(), evidence.filter.wanted().clock);
         // The wall clock may have jumped.
         self.report.attack.began = clock.timestamp(self.began);
         self.count(evidence.after);

@@ -17,7 +17,7 @@ pub struct Rates {
 impl Rates {
     pub fn advance(&self, filter: &Filter) -> Result<Self> {
         let mut traffic = filter.snapshot().traffic()?;
-        let server_cookies = filter.datapath.maps().sum(|cpu| cpu.local.server_cookies_returned)?;
+        let server_cookies = filter.maps().sum(|cpu| cpu.local.server_cookies_returned)?;
         let now = Instant::now();
         let seconds = self.measured.map_or(f64::INFINITY, |then| (now - then).as_secs_f64());
         let rate = |new: u64, old| (new.saturating_sub(old) as f64 / seconds).round();

@@ -57,14 +57,14 @@ impl Samples {
 
     /// Whether the latest sample of `source` went first for being a repeat.
     pub fn shows_repeat(&self, source: Network, filter: &Filter) -> bool {
-        let recent = self.since(filter.datapath.maps().now().saturating_sub(LATELY));
+        let recent = self.since(filter.maps().now().saturating_sub(LATELY));
         let latest = recent.filter(|seen| source.contains(seen.source.into())).last();
         latest.is_some_and(|seen| seen.repeat.goes_first())
     }
 
     pub fn drops_of(&self, source: Network, filter: &Filter) -> Vec<RecentDrops> {
         let mut drops = BTreeMap::<_, (u64, Time)>::new();
-        for seen in self.since(filter.datapath.maps().now().saturating_sub(RECENT)) {
+        for seen in self.since(filter.maps().now().saturating_sub(RECENT)) {
             if seen.outcome.reason.refuses() && source.contains(seen.source.into()) {
                 let (packets, last) =
                     drops.entry((seen.outcome.rule, seen.outcome.reason)).or_default();
@@ -74,7 +74,7 @@ impl Samples {
         }
         let drops =
             drops.into_iter().map(|((id, reason), (estimated_packets, last))| RecentDrops {
-                rule: name_of(filter.datapath.policy(), id),
+                rule: name_of(filter.policy(), id),
                 reason: reason.name().to_owned(),
                 estimated_packets,
                 last: filter.wanted().clock.timestamp(last),

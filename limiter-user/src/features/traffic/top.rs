@@ -88,7 +88,7 @@ impl Window<'_> {
         let ports = commonest(seen(), |seen| u16::try_from(seen.shape.destination_port).ok());
         Some(Target {
             destination,
-            rule: name_of(filter.datapath.policy(), id),
+            rule: name_of(filter.policy(), id),
             protocol: commonest(seen(), |seen| Some(Protocol::of(seen.shape.kind.into())))
                 .first()?
                 .0,
@@ -120,7 +120,7 @@ pub fn top(seen: &[Seen], seconds: f64, filter: &Filter) -> Top {
         let talker = |((source, id), flow): ((Network, _), _)| Talker {
             source,
             whereabouts: filter.wanted().atlas.whereabouts(source.net().addr()),
-            rule: name_of(filter.datapath.policy(), id),
+            rule: name_of(filter.policy(), id),
             flow,
         };
         Vec::from_iter(

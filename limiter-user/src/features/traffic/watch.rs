@@ -38,7 +38,7 @@ pub struct Watch {
 impl Watch {
     pub fn start(filter: &mut Filter) -> Result<Self> {
         Ok(Self {
-            intake: Intake::start(&filter.datapath)?,
+            intake: Intake::start(filter.maps())?,
             samples: Samples::default(),
             capture: Capture::default(),
             attacks: Attacks::restore(filter),
@@ -73,7 +73,7 @@ impl Watch {
         });
         self.rates = rates;
         self.intake.shed_by(self.learning.for_shedding(filter));
-        let start = filter.datapath.maps().now().saturating_sub(PEER_SECONDS * SECOND);
+        let start = filter.maps().now().saturating_sub(PEER_SECONDS * SECOND);
         self.unnamed_peer = TunnelPeers::of_samples(self.samples.since(start))
             .warning(PEER_SECONDS as f64, filter.config());
         Ok(())
@@ -98,7 +98,7 @@ impl Feature for Watch {
             Event::Attached => {
                 self.collect(filter);
                 self.rates = self.rates.advance(filter)?;
-                self.started = filter.datapath.maps().now();
+                self.started = filter.maps().now();
             }
             Event::Tick => self.end_second(filter)?,
             Event::Stopping => {

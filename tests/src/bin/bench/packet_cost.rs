@@ -65,7 +65,7 @@ fn shedding(rules: &str, by_shape: bool, notes_repeats: bool) -> Kernel {
         scores: Scores { threshold: u64::MAX, points: [1; BINS] },
         ..bytemuck::Zeroable::zeroed()
     };
-    kernel.datapath.shedding().unwrap().set(RuleId(0), &shedding, FOREVER);
+    kernel.datapath.maps().shedding().unwrap().set(RuleId(0), &shedding, FOREVER);
     kernel
 }
 

@@ -1,7 +1,6 @@
 //! A shared change. Each subject has one record, and the latest stamp wins on every host.
 
-use anyhow::{Context, Error, Result, bail, ensure};
-use limiter_policy::{
+use crate::{
     budget::{Budget, BudgetKind},
     clock::Timestamp,
     entry::{List, Origin},
@@ -11,6 +10,7 @@ use limiter_policy::{
     rule::Mode,
     units::DAY,
 };
+use anyhow::{Context, Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay, skip_serializing_none};
 use std::{fmt, net::IpAddr, str::FromStr, time::Duration};
@@ -191,7 +191,7 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use limiter_policy::rule::{Overload, Rule};
+    use crate::rule::{Overload, Rule};
 
     #[test]
     fn each_record_of_each_stored_format_reads_back_the_same() {
