@@ -3,7 +3,6 @@
 use crate::{
     api,
     engine::{Engine, Handle},
-    failing::Failing,
     server::{listen, with_json_errors},
     tasks,
 };
@@ -121,21 +120,7 @@ async fn finish_start(engine: Handle, public: Option<TcpListener>, metrics: Sock
     let routes = api::public_routes().with_state(engine.clone());
     tokio::spawn(listen::serve_public(public, metrics, routes));
     tasks::spawn(&engine);
-    tokio::spawn(tick(engine));
     sd_notify::notify(&[NotifyState::Ready]).ok();
-}
-
-async fn tick(engine: Handle) {
-    let mut failing = Failing::default();
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let result = engine.call(Engine::tick).await;
-        // Only after the engine has answered, so that systemd notices if it hangs.
-        sd_notify::notify(&[NotifyState::Watchdog]).ok();
-        if let Some(cause) = failing.news(&result) {
-            error!(cause, "housekeeping failed");
-        }
-    }
 }
 
 async fn reload(engine: Handle) {

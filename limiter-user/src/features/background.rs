@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc, thread, time::Duration};
 
-/// Repeats `work` on a thread of its own, until every other owner has dropped `shared`.
+/// Does `work` after each `interval` on a thread of its own, until every other owner has dropped `shared`.
 pub fn repeat<T: Send + Sync + 'static>(
     name: &str,
     interval: Duration,
@@ -11,9 +11,8 @@ pub fn repeat<T: Send + Sync + 'static>(
 ) -> io::Result<()> {
     let shared = Arc::downgrade(shared);
     let run = move || {
-        while shared.upgrade().map(|shared| work(&shared)).is_some() {
-            thread::sleep(interval);
-        }
+        let pauses = std::iter::repeat_with(|| thread::sleep(interval));
+        pauses.map_while(|()| shared.upgrade()).for_each(|shared| work(&shared));
     };
     thread::Builder::new().name(name.into()).spawn(run).map(drop)
 }

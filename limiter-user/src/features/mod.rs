@@ -2,7 +2,6 @@
 
 mod background;
 pub mod bans;
-pub mod connections;
 pub mod expiry;
 pub mod feeds;
 pub mod fleet;
@@ -12,11 +11,11 @@ mod link;
 pub mod metrics;
 pub mod notify;
 mod overload;
-mod own_sockets;
 mod replies;
 mod report;
 pub mod reports;
 mod retry;
+pub mod sockets;
 pub mod traffic;
 mod wall_clock;
 
@@ -32,9 +31,8 @@ pub struct Features {
     pub feeds: feeds::Feeds,
     geo: geo::Geo,
     pub bans: bans::Bans,
-    own_sockets: own_sockets::OwnSockets,
+    pub sockets: sockets::OwnSockets,
     replies: replies::Upkeep,
-    pub connections: connections::Counts,
     overload: overload::Lookout,
     known_sources: known_sources::Saver,
     expiry: expiry::Expiry,
@@ -53,9 +51,8 @@ impl limiter_engine::Features for Features {
             feeds: feeds::Feeds::start(filter)?,
             geo: Default::default(),
             bans: bans::Bans::restore(filter)?,
-            own_sockets: Default::default(),
+            sockets: Default::default(),
             replies: Default::default(),
-            connections: Default::default(),
             overload: overload::Lookout::start(filter)?,
             known_sources: known_sources::Saver::start(filter),
             expiry: expiry::Expiry,
@@ -74,7 +71,7 @@ impl limiter_engine::Features for Features {
             &mut self.feeds,
             &mut self.geo,
             &mut self.bans,
-            &mut self.own_sockets,
+            &mut self.sockets,
             &mut self.replies,
             &mut self.overload,
             &mut self.known_sources,

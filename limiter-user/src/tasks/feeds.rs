@@ -9,14 +9,7 @@ use limiter_api::reply::Done;
 use limiter_engine::Filter;
 use limiter_host::ssh::Session;
 use limiter_policy::feed::Feed;
-use std::time::Duration;
 use tokio::task::JoinHandle;
-
-pub async fn run(engine: Handle) {
-    while spawn_fetches(&engine, None, false, Feeds::is_due).await.is_ok() {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-}
 
 /// Each feed has a task of its own, so a stalled download holds up no other.
 pub async fn spawn_fetches(

@@ -1,32 +1,54 @@
-//! What the daemon does by itself between the engine's ticks, and what waits for the network.
+//! What the daemon does by itself: the engine's timed jobs, and all that waits for the network.
 
-mod connections;
 pub mod feeds;
 pub mod fleet_hosts;
 mod fleet_sync;
 mod notify;
+mod sockets;
 
-use crate::engine::Handle;
-use anyhow::Result;
+use crate::{
+    engine::{Engine, Handle},
+    failing::Failing,
+    features::feeds::Feeds,
+};
 use limiter_policy::clock::duration;
 use limiter_shapes::UPDATE_INTERVAL;
+use sd_notify::NotifyState;
+use std::time::Duration;
+
+const SECOND: Duration = Duration::from_secs(1);
 
 /// Call it once the filter runs.
 pub fn spawn(engine: &Handle) {
+    tokio::spawn(tick(engine.clone()));
     tokio::spawn(follow_samples(engine.clone()));
     tokio::spawn(notify::run(engine.clone()));
-    tokio::spawn(feeds::run(engine.clone()));
-    tokio::spawn(connections::run(engine.clone()));
+    tokio::spawn(fetch_due_feeds(engine.clone()));
+    tokio::spawn(sockets::run(engine.clone()));
     fleet_sync::spawn(engine);
 }
 
-async fn follow_samples(engine: Handle) -> Result<()> {
+async fn tick(engine: Handle) {
+    let mut failing = Failing::default();
     loop {
+        tokio::time::sleep(SECOND).await;
+        let result = engine.call(Engine::tick).await;
+        // Only after the engine has answered, so that systemd notices if it hangs.
+        sd_notify::notify(&[NotifyState::Watchdog]).ok();
+        if let Some(cause) = failing.news(&result) {
+            tracing::error!(cause, "housekeeping failed");
+        }
+    }
+}
+
+async fn follow_samples(engine: Handle) {
+    while engine.run(|engine| engine.features.traffic.collect(&engine.filter)).await.is_ok() {
         tokio::time::sleep(duration(UPDATE_INTERVAL)).await;
-        let step = engine.call(|engine| {
-            engine.features.traffic.collect(&engine.filter);
-            Ok(())
-        });
-        step.await?;
+    }
+}
+
+async fn fetch_due_feeds(engine: Handle) {
+    while feeds::spawn_fetches(&engine, None, false, Feeds::is_due).await.is_ok() {
+        tokio::time::sleep(SECOND).await;
     }
 }

@@ -1,34 +1,32 @@
-//! An answer from the kernel that takes microseconds on most hosts, and seconds on some.
+//! Questions to the kernel that take microseconds on most hosts, and seconds on some.
 
 use anyhow::Result;
 use limiter_policy::clock::cpu_time;
 use std::time::{Duration, Instant};
 
-/// Keeps a dear question to a small part of a core.
-const REST: u32 = 200;
+/// Resting so many times as long as a question took keeps it to a hundredth of a core.
+const REST: u32 = 100;
+/// An answer whose rest is shorter is not kept, so that on most hosts every answer is fresh.
+const SHORTEST_KEPT: Duration = Duration::from_secs(2);
 
-/// A question that takes under `CHEAP` milliseconds is asked every time.
-pub struct Paced<T, const CHEAP: u64 = 20>(Option<(T, Instant)>);
-
-impl<T, const CHEAP: u64> Default for Paced<T, CHEAP> {
-    fn default() -> Self {
-        Self(None)
-    }
+/// Gives the answer, and how long to rest before asking again.
+pub fn with_rest<T>(ask: impl FnOnce() -> T) -> (T, Duration) {
+    let start = cpu_time();
+    (ask(), cpu_time().saturating_sub(start) * REST)
 }
 
-impl<T: Clone, const CHEAP: u64> Paced<T, CHEAP> {
-    /// Asks, unless the last answer was dear and is still recent.
+/// The last answer, and the end of its rest.
+#[derive(Default)]
+pub struct Paced<T>(Option<(T, Instant)>);
+
+impl<T: Clone> Paced<T> {
+    /// Asks, unless the last answer was expensive and is still recent.
     pub fn get(&mut self, ask: impl FnOnce() -> Result<T>) -> Result<T> {
         if let Some((answer, _)) = self.0.as_ref().filter(|(_, until)| Instant::now() < *until) {
             return Ok(answer.clone());
         }
-        let start = cpu_time();
-        let answer = ask()?;
-        let cost = cpu_time().saturating_sub(start);
-        self.0 = Some((
-            answer.clone(),
-            Instant::now() + cost.saturating_sub(Duration::from_millis(CHEAP)) * REST,
-        ));
-        Ok(answer)
+        let (answer, rest) = with_rest(ask);
+        let until = Instant::now() + rest.saturating_sub(SHORTEST_KEPT);
+        answer.inspect(|answer| self.0 = Some((answer.clone(), until)))
     }
 }

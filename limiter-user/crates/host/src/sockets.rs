@@ -19,7 +19,7 @@ const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const OPEN_STATES: u32 = 1 << 1 | 1 << 2 | 1 << 4 | 1 << 5 | 1 << 8 | 1 << 9 | 1 << 11;
 
 /// Established and CLOSE-WAIT: a program still has the socket.
-const HELD_STATES: u32 = 1 << 1 | 1 << 8;
+const OWNED_STATES: u32 = 1 << 1 | 1 << 8;
 const LISTENING: u32 = 1 << 10;
 const UNCONNECTED: u32 = 1 << 7;
 
@@ -55,26 +55,47 @@ impl Connection {
     }
 }
 
-/// The TCP connections and the connected UDP sockets whose peer is another host.
-pub fn connected() -> Result<HashSet<Connection>> {
-    let mut all = list(TCP, OPEN_STATES)?;
-    all.extend(list(UDP, OPEN_STATES)?);
-    all.retain(|it| it.peer.0 != it.own.0 && !it.peer.0.is_loopback());
-    Ok(all)
-}
+/// All of this host's TCP and UDP sockets, each with the bit of its state.
+pub struct Sockets(Vec<(Connection, u32)>);
 
-/// The TCP connections that peers have opened to this host, and that its programs still hold.
-pub fn accepted() -> Result<HashSet<Connection>> {
-    let served: HashSet<_> = list(TCP, LISTENING)?.iter().map(|it| it.own.1).collect();
-    let mut connections = list(TCP, HELD_STATES)?;
-    connections.retain(|connection| served.contains(&connection.own.1));
-    Ok(connections)
-}
+impl Sockets {
+    pub fn list() -> Result<Self> {
+        let mut sockets = Vec::new();
+        for (protocol, states) in [(TCP, OPEN_STATES | LISTENING), (UDP, OPEN_STATES | UNCONNECTED)]
+        {
+            for family in [libc::AF_INET, libc::AF_INET6] {
+                let head = [[family as u8, protocol, 0, 0], states.to_ne_bytes()].concat();
+                let body = &[&head[..], &[0; size_of::<SocketId>()]].concat();
+                Request { protocol: NETLINK_SOCK_DIAG, kind: SOCK_DIAG_BY_FAMILY, body }
+                    .dump(|message| sockets.extend(read(message, protocol)))
+                    .context("cannot list this host's sockets")?;
+            }
+        }
+        Ok(Self(sockets))
+    }
 
-/// The ports of the TCP listeners, or of the UDP sockets that are not connected, that others can reach.
-pub fn open_ports(protocol: u8) -> Result<HashSet<u16>> {
-    let servers = list(protocol, if protocol == TCP { LISTENING } else { UNCONNECTED })?;
-    Ok(servers.iter().filter(|it| !it.own.0.is_loopback()).map(|it| it.own.1).collect())
+    fn in_states(&self, states: u32) -> impl Iterator<Item = Connection> {
+        self.0.iter().filter(move |(_, state)| state & states != 0).map(|&(socket, _)| socket)
+    }
+
+    /// The TCP connections and the connected UDP sockets whose peer is another host.
+    pub fn connected(&self) -> HashSet<Connection> {
+        let is_remote = |it: &Connection| it.peer.0 != it.own.0 && !it.peer.0.is_loopback();
+        self.in_states(OPEN_STATES).filter(is_remote).collect()
+    }
+
+    /// The TCP connections that peers have opened to this host, and that its programs still have.
+    pub fn accepted(&self) -> HashSet<Connection> {
+        let served: HashSet<_> = self.in_states(LISTENING).map(|it| it.own.1).collect();
+        let is_served = |it: &Connection| it.protocol == TCP && served.contains(&it.own.1);
+        self.in_states(OWNED_STATES).filter(is_served).collect()
+    }
+
+    /// The ports of the TCP listeners, or of the UDP sockets that are not connected, that others can reach.
+    pub fn open_ports(&self, protocol: u8) -> impl Iterator<Item = u16> {
+        let servers = self.in_states(if protocol == TCP { LISTENING } else { UNCONNECTED });
+        servers.filter(|it| !it.own.0.is_loopback()).map(|it| it.own.1)
+    }
 }
 
 /// What tells this network namespace from all others.
@@ -91,28 +112,14 @@ pub fn namespace_cookie() -> Result<u64> {
     Ok(cookie)
 }
 
-fn list(protocol: u8, states: u32) -> Result<HashSet<Connection>> {
-    let mut connections = HashSet::new();
-    for family in [libc::AF_INET, libc::AF_INET6] {
-        let body = [
-            &[family as u8, protocol, 0, 0][..],
-            &states.to_ne_bytes(),
-            &[0; size_of::<SocketId>()],
-        ];
-        Request { protocol: NETLINK_SOCK_DIAG, kind: SOCK_DIAG_BY_FAMILY, body: &body.concat() }
-            .dump(|message| connections.extend(read(message, protocol)))
-            .context("cannot list this host's sockets")?;
-    }
-    Ok(connections)
-}
-
-fn read(message: &[u8], protocol: u8) -> Option<Connection> {
+fn read(message: &[u8], protocol: u8) -> Option<(Connection, u32)> {
     let id: &SocketId = bytemuck::from_bytes(message.get(4..4 + size_of::<SocketId>())?);
     let len = if i32::from(message[0]) == libc::AF_INET { 4 } else { 16 };
     let address = |bytes: &[u8; 16]| netlink::address(&bytes[..len]).map(Address::from);
-    Some(Connection {
+    let connection = Connection {
         peer: (address(&id.peer_address)?, u16::from_be_bytes(id.peer_port)),
         own: (address(&id.own_address)?, u16::from_be_bytes(id.own_port)),
         protocol,
-    })
+    };
+    Some((connection, 1_u32.checked_shl(message[1].into())?))
 }

@@ -2,26 +2,29 @@
 
 mod file;
 
-use crate::failing::Failing;
+use crate::{failing::Failing, features::background};
 use anyhow::{Context, Result};
+use limiter_common::state::hash::Seed;
+use limiter_datapath::Maps;
 use limiter_engine::{Event, Feature, Filter};
-use std::{
-    fs,
-    path::PathBuf,
-    thread::{self, JoinHandle},
-    time::{Duration, Instant},
-};
+use limiter_policy::clock::Timestamp;
+use parking_lot::Mutex;
+use std::{fs, path::PathBuf, sync::Arc, time::Duration};
 use tracing::{info, warn};
 
 const INTERVAL: Duration = Duration::from_secs(60);
 /// Enough for a slow reboot. The clients of an older copy have gone elsewhere.
 const SHELF_LIFE: Duration = Duration::from_secs(3600);
 
-pub struct Saver {
-    last_began: Instant,
-    /// A slow disk must not hold up the engine.
-    saving: Option<JoinHandle<Result<()>>>,
-    failing: Failing,
+/// Empty until the first policy, which has the seed, is in force.
+pub struct Saver(Option<Arc<SavedCopy>>);
+
+struct SavedCopy {
+    path: PathBuf,
+    maps: Arc<Maps>,
+    seed: Seed,
+    /// Locked while the copy is written.
+    failing: Mutex<Failing>,
 }
 
 fn path(filter: &Filter) -> PathBuf {
@@ -46,30 +49,18 @@ impl Saver {
         {
             warn!(cause = format!("{error:#}"), "starting without known sources");
         }
-        Self { last_began: Instant::now(), saving: None, failing: Failing::default() }
+        Self(None)
     }
+}
 
-    fn begin(&mut self, filter: &Filter) -> Result<()> {
-        let maps = filter.maps().clone();
-        let seed = filter.policy().seed;
-        let path = path(filter);
-        let now = filter.now();
-        let save = move || {
-            let knowledge = maps.knowledge(seed);
-            if knowledge.memos.is_empty() {
-                fs::remove_file(path).ok();
-                return Ok(());
-            }
-            file::write(&path, &knowledge, now)
+impl SavedCopy {
+    fn save(&self) {
+        let (mut failing, knowledge) = (self.failing.lock(), self.maps.knowledge(self.seed));
+        let result = match knowledge.memos.is_empty() {
+            true => fs::remove_file(&self.path).or(Ok(())),
+            false => file::write(&self.path, &knowledge, Timestamp::now()),
         };
-        self.last_began = Instant::now();
-        self.saving = Some(thread::Builder::new().name("saver".into()).spawn(save)?);
-        Ok(())
-    }
-
-    fn finish(&mut self) {
-        let Some(Ok(result)) = self.saving.take().map(JoinHandle::join) else { return };
-        if let Some(cause) = self.failing.news(&result) {
+        if let Some(cause) = failing.news(&result) {
             warn!(cause, "a reboot would forget the known sources");
         }
     }
@@ -77,15 +68,12 @@ impl Saver {
 
 impl Feature for Saver {
     fn follow(&mut self, event: Event, filter: &mut Filter) -> Result<()> {
-        if event == Event::Stopping {
-            self.finish();
-            self.begin(filter)?;
-            self.finish();
-        } else if event == Event::Tick && self.saving.as_ref().is_none_or(JoinHandle::is_finished) {
-            self.finish();
-            if self.last_began.elapsed() >= INTERVAL {
-                self.begin(filter)?;
-            }
+        if event == Event::Started {
+            let (maps, seed) = (filter.maps().clone(), filter.policy().seed);
+            let copy = SavedCopy { path: path(filter), maps, seed, failing: Mutex::default() };
+            background::repeat("saver", INTERVAL, self.0.insert(copy.into()), SavedCopy::save)?;
+        } else if let Some(copy) = self.0.take_if(|_| event == Event::Stopping) {
+            copy.save();
         }
         Ok(())
     }

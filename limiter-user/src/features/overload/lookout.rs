@@ -2,7 +2,6 @@
 
 use super::{
     conntrack::Table,
-    ports::Ports,
     situation::{Observer, Situation},
 };
 use crate::{failing::Failing, features::background};
@@ -38,9 +37,8 @@ struct Post {
 
 impl Lookout {
     pub fn start(filter: &Filter) -> Result<Self> {
-        let maps = filter.maps().clone();
         let post = Post {
-            maps: maps.clone(),
+            maps: filter.maps().clone(),
             sensors: filter.sensors(),
             clock: filter.wanted().clock,
             is_on: None,
@@ -49,11 +47,7 @@ impl Lookout {
             observer: Observer::default(),
         };
         let lookout = Self(Arc::new(Shared { post: post.into(), situation: Mutex::default() }));
-        let mut ports = Ports::default();
-        background::repeat("lookout", INTERVAL, &lookout.0, move |shared| {
-            shared.look();
-            ports.follow(&maps.pressure().services);
-        })?;
+        background::repeat("lookout", INTERVAL, &lookout.0, Shared::look)?;
         Ok(lookout)
     }
 

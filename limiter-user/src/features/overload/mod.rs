@@ -3,7 +3,6 @@
 
 mod conntrack;
 mod lookout;
-mod ports;
 mod situation;
 
 pub use lookout::Lookout;
