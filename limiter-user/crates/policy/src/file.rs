@@ -10,16 +10,12 @@ use crate::{
     rule::{BanTerms, Rule},
     text::{joined, nearest, without_secrets},
     tunnel::Tunnel,
-    typed_toml::{Cause, Value, keys_of},
     validate::{Step, require_databases, validate},
 };
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use std::{fs::File, io::Read, path::Path};
-use toml::{
-    Spanned,
-    de::{DeTable, DeValue},
-};
+use toml::de::{DeTable, DeValue};
 use toml_parser::lexer::TokenKind;
 
 const MAX_BYTES: u64 = 16 << 20;
@@ -98,12 +94,8 @@ pub fn parse(text: &str, path: &Path) -> Result<Config> {
         let excerpt = if may_hold_a_secret { String::new() } else { format!("\n  {line:.120}") };
         anyhow!("{}:{number}: {}{hint}{excerpt}", path.display(), without_secrets(&cause))
     };
-    let root = DeTable::parse(text).map_err(|error| {
-        at(error.span().map_or(0, |span| span.start), error.message().to_owned())
-    })?;
-    let root = Value(Spanned::new(root.span(), DeValue::Table(root.into_inner())));
-    let mut config = Config::deserialize(root)
-        .map_err(|fault| at(fault.offset.unwrap_or(0), explain(fault.cause)))?;
+    let mut config: Config = toml::from_str(text)
+        .map_err(|error| at(error.span().map_or(0, |span| span.start), explain(error.message())))?;
     validate(&config)
         .and_then(|()| require_databases(&config))
         .map_err(|fault| at(locate(text, &fault.path).unwrap_or(0), fault.cause))?;
@@ -120,6 +112,22 @@ pub fn parse(text: &str, path: &Path) -> Result<Config> {
     Ok(config)
 }
 
+/// Takes serde's "unknown field `a`, expected `b` or `c`" apart, into the kind of word, the word that was
+/// written, and those that are valid.
+fn unknown_word(message: &str) -> Option<(&str, &str, Vec<&str>)> {
+    let (kind, rest) = message.strip_prefix("unknown ")?.split_once(" `")?;
+    let (written, valid) = rest.rsplit_once("`, expected ")?;
+    let kind = if kind == "field" { "key" } else { "value" };
+    Some((kind, written, valid.split('`').skip(1).step_by(2).collect()))
+}
+
+/// The keys of a table that refuses unknown ones.
+fn keys_of<T: DeserializeOwned>() -> Vec<String> {
+    let refusal = toml::from_str::<T>("'' = 0").err();
+    let words = refusal.iter().filter_map(|it| unknown_word(it.message()));
+    words.flat_map(|(.., valid)| valid).map(str::to_owned).collect()
+}
+
 /// Where a key that is not valid here belongs, if it is nearer to one of another table.
 fn home_of(written: &str, valid: &[&str]) -> Option<String> {
     let homes = [
@@ -133,10 +141,11 @@ fn home_of(written: &str, valid: &[&str]) -> Option<String> {
         (keys_of::<FleetConfig>(), "under [fleet]"),
         (keys_of::<BanTerms>(), "in a rule's ban = { … }"),
     ];
-    let elsewhere = homes.iter().flat_map(|(keys, _)| *keys);
-    let key = nearest(written, elsewhere.chain(valid).copied())?;
+    let elsewhere = homes.iter().flat_map(|(keys, _)| keys).map(String::as_str);
+    let key = nearest(written, elsewhere.chain(valid.iter().copied()))?;
     let is_a_slip = strsim::damerau_levenshtein(&written.to_lowercase(), key) <= 2;
-    let places = homes.iter().filter(|(keys, _)| keys.contains(&key)).map(|(_, place)| place);
+    let places =
+        homes.iter().filter(|(keys, _)| keys.contains(&key.into())).map(|(_, place)| place);
     let start = if key == written { String::new() } else { format!("unknown key `{written}`; ") };
     // In a rule, `port` is a slip for `ports`, and no key of a tunnel.
     let is_plural_here = valid.contains(&&*format!("{key}s"));
@@ -144,22 +153,21 @@ fn home_of(written: &str, valid: &[&str]) -> Option<String> {
         .then(|| format!("{start}`{key}` belongs {}", joined(places, ", or ")))
 }
 
-fn explain(cause: Cause) -> String {
-    let (what, written, valid) = match cause {
-        Cause::UnknownKey(written, valid) if let Some(home) = home_of(&written, valid) => {
-            return home;
-        }
-        Cause::UnknownKey(written, valid) => ("key", written, valid),
-        Cause::UnknownValue(written, valid) => ("value", written, valid),
-        Cause::Other(message) => return message,
+/// A hook's URL has its key in the path, so no URL is quoted.
+fn explain(message: &str) -> String {
+    let Some((kind, written, valid)) = unknown_word(message) else {
+        let misplaced =
+            message.strip_prefix("invalid type: string").filter(|it| it.contains("://"));
+        let expected = misplaced.and_then(|it| it.rsplit_once(", expected ")).map(|it| it.1);
+        return expected
+            .map_or(message.into(), |it| format!("invalid type: string, expected {it}"));
     };
-    let nearest = nearest(&written, valid.iter().copied()).unwrap_or_default();
-    // A hook's URL has its key in the path.
-    let written = written.split_inclusive("://").next().unwrap_or_default();
-    format!(
-        "unknown {what} `{written}`; did you mean `{nearest}`? (valid here: {})",
-        valid.join(", ")
-    )
+    home_of(written, &valid).filter(|_| kind == "key").unwrap_or_else(|| {
+        let nearest = nearest(written, valid.iter().copied()).unwrap_or_default();
+        let (written, valid) =
+            (written.split_inclusive("://").next().unwrap_or(""), valid.join(", "));
+        format!("unknown {kind} `{written}`; did you mean `{nearest}`? (valid here: {valid})")
+    })
 }
 
 /// The offset of the value at `path`, or of the nearest one around it that the file spells out.

@@ -26,7 +26,6 @@ pub mod rule;
 mod schema;
 pub mod text;
 pub mod tunnel;
-mod typed_toml;
 pub mod unanswered;
 pub mod units;
 pub mod validate;
