@@ -9,7 +9,6 @@ use limiter_api::{
     bans::{Ban, LiftBans},
     reply::Page,
 };
-use reqwest::Method;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -30,7 +29,7 @@ impl Command {
             Self::List => {
                 out.report(&Page { entries: client.get_all("bans")?, next: None }, as_table)
             }
-            Self::Lift(request) => out.done(client.call(Method::DELETE, "bans", &request)?),
+            Self::Lift(request) => out.done(client.delete_by_body("bans", &request)?),
         }
     }
 }

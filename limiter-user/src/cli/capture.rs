@@ -7,7 +7,6 @@ use limiter_api::{
     traffic::{CaptureBatch, CaptureRequest},
 };
 use limiter_policy::{network::Network, text::count};
-use reqwest::Method;
 use std::{path::PathBuf, time::Duration};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -29,11 +28,7 @@ impl Capture {
     pub fn run(self, client: &Client, out: Output) -> Result<()> {
         let is_piped = pcapng::is_piped(&self.write)?;
         let poll = |capture| {
-            client.call::<CaptureBatch>(
-                Method::POST,
-                "capture",
-                &CaptureRequest { capture, source: self.source },
-            )
+            client.post::<CaptureBatch>("capture", &CaptureRequest { capture, source: self.source })
         };
         // First, so that without a daemon no file is overwritten.
         let mut batch = poll(None)?;

@@ -1,7 +1,7 @@
 //! The CLI's end of the control socket.
 
 use anyhow::{Context, Result, anyhow};
-use limiter_api::reply::{Failure, Page, PageQuery, SSH_HEADER};
+use limiter_api::reply::{Done, Failure, Page, PageQuery, SSH_HEADER};
 use limiter_host::ssh::Session;
 use reqwest::{
     Method,
@@ -35,18 +35,14 @@ impl Client {
         Ok(Self { http: http.build()?, socket: socket.to_owned(), session: Session::current() })
     }
 
-    pub fn ssh_address(&self) -> Option<std::net::IpAddr> {
-        self.session.map(|session| session.client)
-    }
-
-    pub fn request(&self, method: Method, route: &str) -> RequestBuilder {
+    fn request(&self, method: Method, route: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("http://limiter/v1/{route}"));
         self.session
             .iter()
             .fold(request, |request, session| request.header(SSH_HEADER, session.to_string()))
     }
 
-    pub fn send(&self, request: RequestBuilder) -> Result<Response> {
+    fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         // A daemon that is stopped would take the request, and act on it whenever it wakes.
         let greeting = self.request(Method::GET, "limits").timeout(PROMPT).send();
         greeting.and_then(Response::bytes).map_err(|error| self.explain(error.into()))?;
@@ -61,28 +57,31 @@ impl Client {
             .execute(request)
             .map_err(|error| anyhow!("{}{doubt}", self.explain(error.into())))?;
         if response.status().is_success() {
-            return Ok(response);
+            return response
+                .json()
+                .context("the daemon's reply is unreadable; is it another version?");
         }
         Err(anyhow!(response.json::<Failure>().context("the daemon's reply is unreadable")?.error))
     }
 
-    pub fn receive<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        self.send(request)?
-            .json()
-            .context("the daemon's reply is unreadable; is it another version?")
-    }
-
     pub fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
-        self.receive(self.request(Method::GET, route))
+        self.send(self.request(Method::GET, route))
     }
 
-    pub fn call<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        route: &str,
-        body: &impl Serialize,
-    ) -> Result<T> {
-        self.receive(self.request(method, route).json(body))
+    pub fn put(&self, route: &str, body: &impl Serialize) -> Result<Done> {
+        self.send(self.request(Method::PUT, route).json(body))
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
+        self.send(self.request(Method::POST, route).json(body))
+    }
+
+    pub fn delete(&self, route: &str, query: &impl Serialize) -> Result<Done> {
+        self.send(self.request(Method::DELETE, route).query(query))
+    }
+
+    pub fn delete_by_body(&self, route: &str, body: &impl Serialize) -> Result<Done> {
+        self.send(self.request(Method::DELETE, route).json(body))
     }
 
     /// Follows the pages of a listing to its end.
@@ -90,7 +89,7 @@ impl Client {
         let mut all = Vec::new();
         let mut query = PageQuery { start: None, limit: Some(PageQuery::MAX_LIMIT) };
         loop {
-            let page: Page<T> = self.receive(self.request(Method::GET, route).query(&query))?;
+            let page: Page<T> = self.send(self.request(Method::GET, route).query(&query))?;
             all.extend(page.entries);
             query.start = page.next;
             if page.next.is_none() {

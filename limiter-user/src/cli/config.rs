@@ -1,9 +1,9 @@
-//! `config show`, `check` and `reload`.
+//! `config show` and `check`.
 
 use super::{client::Client, output::Output};
 use crate::features::{feeds, notify};
 use anyhow::{Result, bail};
-use limiter_api::{reload::Reload, reply::Done};
+use limiter_api::reply::Done;
 use limiter_geo::Atlas;
 use limiter_host::cookies;
 use limiter_policy::{
@@ -12,7 +12,6 @@ use limiter_policy::{
     text::count,
     warnings,
 };
-use reqwest::Method;
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -82,16 +81,4 @@ fn geo_warnings(config: &Config) -> Result<Vec<String>> {
         Err(error) if config.places().next().is_some() => Err(error.context("geo")),
         Err(error) => Ok(vec![format!("geo: {error:#}")]),
     }
-}
-
-pub fn reload(request: Reload, client: &Client, out: Output) -> Result<()> {
-    out.done(client.call(
-        Method::POST,
-        "reload",
-        &Reload { ssh_address: client.ssh_address(), ..request },
-    )?)
-}
-
-pub fn confirm(client: &Client, out: Output) -> Result<()> {
-    out.done(client.receive(client.request(Method::POST, "confirm"))?)
 }

@@ -14,7 +14,6 @@ use limiter_policy::{
     network_set::NetworkSet,
     text::printable,
 };
-use reqwest::Method;
 use std::{
     io::{self, BufWriter, Write},
     path::PathBuf,
@@ -76,11 +75,9 @@ impl Command {
         match self {
             Self::Parse(file) => print_parsed(file.read()?, out),
             Self::List => out.report(&client.get("feeds")?, |Feeds { feeds }| as_text(feeds)),
-            Self::Refresh { name, accept } => out.done(client.call(
-                Method::POST,
-                "feeds/refresh",
-                &RefreshFeeds { name, accept },
-            )?),
+            Self::Refresh { name, accept } => {
+                out.done(client.post("feeds/refresh", &RefreshFeeds { name, accept })?)
+            }
         }
     }
 }

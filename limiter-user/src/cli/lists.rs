@@ -15,7 +15,6 @@ use limiter_policy::{
     entry::{Entry, List},
     network_set::Stretch,
 };
-use reqwest::Method;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -54,29 +53,23 @@ impl Import {
         let _storing = progress(format!("storing {} entries", networks.len()));
         let route = &format!("{route}/import");
         if self.remove {
-            client.call(
-                Method::DELETE,
+            client.delete_by_body(
                 route,
                 &RemoveEntries { networks, fleet: self.terms.fleet, if_present: self.if_present },
             )
         } else {
-            add(AddEntries { networks, terms: self.terms }, route, client)
+            client.post(route, &AddEntries { networks, terms: self.terms })
         }
     }
-}
-
-fn add(mut request: AddEntries, route: &str, client: &Client) -> Result<Done> {
-    request.terms.ssh_address = client.ssh_address();
-    client.call(Method::POST, route, &request)
 }
 
 impl Command {
     pub fn run(self, list: List, client: &Client, out: Output) -> Result<()> {
         let route = &format!("lists/{list}");
         match self {
-            Self::Add(request) => out.done(add(request, route, client)?),
+            Self::Add(request) => out.done(client.post(route, &request)?),
             Self::Import(import) => out.done(import.run(route, client)?),
-            Self::Remove(request) => out.done(client.call(Method::DELETE, route, &request)?),
+            Self::Remove(request) => out.done(client.delete_by_body(route, &request)?),
             Self::List => {
                 out.report(&Page { entries: client.get_all(route)?, next: None }, as_table)
             }

@@ -6,7 +6,6 @@ use super::{
 };
 use anyhow::{Result, ensure};
 use limiter_api::notices::{Deliveries, Delivery};
-use reqwest::Method;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -16,7 +15,7 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, client: &Client, out: Output) -> Result<()> {
-        let deliveries: Deliveries = client.receive(client.request(Method::POST, "notify/test"))?;
+        let deliveries: Deliveries = client.post("notify/test", &())?;
         let row = |(number, Delivery { target, delivered, answer }): (usize, &Delivery)| {
             let result = if *delivered { "delivered" } else { "failed" };
             [number.to_string(), target.clone(), result.to_owned(), answer.clone()]

@@ -10,7 +10,6 @@ use limiter_api::{
     reply::Reach,
 };
 use limiter_policy::{name::Name, rule::Mode, units::Period};
-use reqwest::Method;
 
 #[derive(clap::Subcommand)]
 pub enum LimitCommand {
@@ -34,11 +33,11 @@ impl LimitCommand {
     pub fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
             Self::Set { rule, request } => {
-                out.done(client.call(Method::PUT, &format!("limits/{rule}"), &request)?)
+                out.done(client.put(&format!("limits/{rule}"), &request)?)
             }
-            Self::Reset { rule, reach } => out.done(client.receive(
-                client.request(Method::DELETE, &format!("limits/{rule}")).query(&reach),
-            )?),
+            Self::Reset { rule, reach } => {
+                out.done(client.delete(&format!("limits/{rule}"), &reach)?)
+            }
             Self::List => out.report(&client.get("limits")?, as_table),
         }
     }
@@ -83,14 +82,12 @@ pub struct Extent {
 impl ModeCommand {
     pub fn run(self, client: &Client, out: Output) -> Result<()> {
         let set = |mode, Extent { rule, duration, reach }| {
-            client.call(Method::PUT, "mode", &SetMode { mode, rule, duration, fleet: reach.fleet })
+            client.put("mode", &SetMode { mode, rule, duration, fleet: reach.fleet })
         };
         out.done(match self {
             Self::Enforce(extent) => set(Mode::Enforce, extent)?,
             Self::Observe(extent) => set(Mode::Observe, extent)?,
-            Self::Reset(reach) => {
-                client.receive(client.request(Method::DELETE, "mode").query(&reach))?
-            }
+            Self::Reset(reach) => client.delete("mode", &reach)?,
         })
     }
 }

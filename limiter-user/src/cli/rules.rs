@@ -7,7 +7,6 @@ use super::{
 use anyhow::Result;
 use limiter_api::rules::{AddRule, ListedRule, RemoveRule, Rules};
 use limiter_policy::{name::Name, rule::Mode, text::joined};
-use reqwest::Method;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -31,11 +30,11 @@ impl Command {
     pub fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
             Self::Add { name, request } => {
-                out.done(client.call(Method::PUT, &format!("rules/{name}"), &request)?)
+                out.done(client.put(&format!("rules/{name}"), &request)?)
             }
-            Self::Remove { name, request } => out.done(client.receive(
-                client.request(Method::DELETE, &format!("rules/{name}")).query(&request),
-            )?),
+            Self::Remove { name, request } => {
+                out.done(client.delete(&format!("rules/{name}"), &request)?)
+            }
             Self::List => out.report(&client.get("rules")?, as_table),
         }
     }

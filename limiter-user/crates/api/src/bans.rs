@@ -3,7 +3,6 @@
 use limiter_policy::{clock::Timestamp, name::Name, network::Network};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::ops::Not;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Ban {
@@ -19,6 +18,6 @@ pub struct LiftBans {
     pub address: Network,
     /// Succeed if it is not banned
     #[arg(long)]
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default)]
     pub if_present: bool,
 }

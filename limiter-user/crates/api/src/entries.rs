@@ -3,7 +3,7 @@
 use limiter_policy::{name::Note, network::Network, units::Period};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::{net::IpAddr, ops::Not};
+use std::net::IpAddr;
 
 #[derive(Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
@@ -27,7 +27,7 @@ pub struct Terms {
     pub note: Option<Note>,
     /// Shorten an entry that would last longer
     #[arg(long)]
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default)]
     pub replace: bool,
     /// Deny even your own SSH address, a gateway or a resolver
     #[arg(long)]
@@ -49,7 +49,7 @@ pub struct RemoveEntries {
     pub networks: Vec<Network>,
     /// Pass over those that are not listed
     #[arg(long)]
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default)]
     pub if_present: bool,
     /// On every host of the fleet
     #[arg(long)]

@@ -3,7 +3,6 @@
 use limiter_policy::{clock::Timestamp, entry::List, name::Name, network::Network};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::ops::Not;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -11,7 +10,7 @@ pub struct RefreshFeeds {
     /// Without a name, every feed is refreshed.
     pub name: Option<Name>,
     /// Use the download even if it has shrunk sharply or looks wrong.
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default)]
     pub accept: bool,
 }
 
@@ -29,7 +28,6 @@ pub struct FeedStatus {
     /// The first of the private and own networks that it lists and does not deny.
     pub left_out: Vec<Network>,
     /// The first of its columns or fields that are only labels.
-    #[serde(default)]
     pub ignored: Vec<String>,
     pub refreshed: Option<Timestamp>,
     pub refresh_seconds: u64,

@@ -23,10 +23,8 @@ pub struct FleetHost {
     pub lag_seconds: f64,
     pub changes_behind: u64,
     /// None for a release before 0.3.0, which does not tell.
-    #[serde(default)]
     pub version: Option<String>,
     /// Each shared change that is not in force there, and why.
-    #[serde(default)]
     pub not_taken: Vec<String>,
 }
 

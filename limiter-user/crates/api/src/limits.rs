@@ -10,7 +10,7 @@ use limiter_policy::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::{num::NonZeroU64, ops::Not};
+use std::num::NonZeroU64;
 
 #[derive(Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
@@ -49,7 +49,7 @@ pub struct SetMode {
     pub rule: Option<Name>,
     #[serde(rename = "for")]
     pub duration: Option<Period>,
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default)]
     pub fleet: bool,
 }
 
@@ -62,7 +62,6 @@ pub struct Limit {
     pub origin: Origin,
     pub expires: Option<Timestamp>,
     /// The packets that `established` has let in or, for any other budget, the rest.
-    #[serde(default)]
     pub passed: u64,
 }
 

@@ -3,7 +3,7 @@
 use limiter_policy::units::Period;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::{net::IpAddr, ops::Not};
+use std::net::IpAddr;
 
 #[derive(Default, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
@@ -13,7 +13,7 @@ pub struct Reload {
     pub revert_after: Option<Period>,
     /// Only say what would change, and whom it would lock out
     #[arg(long, conflicts_with = "revert_after")]
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default)]
     pub dry_run: bool,
     #[arg(skip)]
     pub ssh_address: Option<IpAddr>,

@@ -14,7 +14,6 @@ use limiter_policy::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::ops::Not;
 
 #[derive(Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -67,7 +66,6 @@ pub struct AddRule {
     pub total: Option<Rate>,
     /// What to do when its packets find no room [default: as the rules behind it say]
     #[arg(long)]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overload: Option<Overload>,
     /// Replace the rules behind it for its packets, instead of only taking away
     #[arg(long)]
@@ -83,7 +81,7 @@ pub struct AddRule {
     pub force: bool,
     /// On every host of the fleet
     #[arg(long)]
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default)]
     pub fleet: bool,
 }
 
@@ -92,11 +90,11 @@ pub struct AddRule {
 pub struct RemoveRule {
     /// Succeed if it is not there
     #[arg(long)]
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default)]
     pub if_present: bool,
     /// On every host of the fleet
     #[arg(long)]
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default)]
     pub fleet: bool,
 }
 
@@ -137,7 +135,6 @@ pub struct ListedRule {
     pub origin: Origin,
     pub expires: Option<Timestamp>,
     /// Set if what it lets through still meets the rules behind it.
-    #[serde(default)]
     pub only_takes_away: bool,
     pub rule: Rule,
 }

@@ -33,9 +33,7 @@ pub struct Status {
     pub config_file: Option<PathBuf>,
     pub mode: Mode,
     pub interfaces: Vec<InterfaceStatus>,
-    #[serde(default)]
     pub overloads: Vec<Overloaded>,
-    #[serde(default)]
     pub slow_services: Vec<SlowService>,
     pub rules: Vec<RuleStatus>,
     /// Packets that were settled before any rule, or matched none.
@@ -47,11 +45,9 @@ pub struct Status {
     /// When a reload is undone, unless it is confirmed.
     pub reverts: Option<Timestamp>,
     /// Set while the file is out of force, since its reload was not confirmed.
-    #[serde(default)]
     pub undone: bool,
     /// Why the file is not in force, after a failed reload or a start from the last good one.
     pub config_stale: Option<String>,
-    #[serde(default)]
     pub warnings: Vec<String>,
     pub overrides: Vec<Override>,
     pub table: TableUsage,
@@ -63,7 +59,6 @@ pub struct InterfaceStatus {
     pub filtered: bool,
     pub xdp_mode: Option<XdpMode>,
     /// What the filter misses on this interface, each with its fix.
-    #[serde(default)]
     pub caveats: Vec<String>,
     pub problem: Option<String>,
 }
@@ -81,7 +76,6 @@ pub struct RuleStatus {
 
 /// In packets, where the name says nothing else.
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
 pub struct Traffic {
     pub passed: u64,
     pub dropped: u64,
@@ -96,7 +90,6 @@ pub struct Traffic {
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
 pub struct TrafficRates {
     pub passed_per_second: f64,
     pub passed_as_established_per_second: f64,

@@ -64,22 +64,16 @@ pub struct Top {
     pub total: Flow,
     pub no_dominant_source: bool,
     /// The packets of strangers who have repeated one after a pause, while a flood makes that count.
-    #[serde(default)]
     pub repeats: Flow,
     /// Strangers who are proven by returning a server's own cookie. It is counted, not estimated.
-    #[serde(default)]
     pub server_cookies_per_second: f64,
     /// These two are counted, not estimated.
-    #[serde(default)]
     pub challenges_sent_per_second: f64,
-    #[serde(default)]
     pub challenges_answered_per_second: f64,
     /// The most refused, then the most passed.
     pub sources: Vec<Talker>,
     pub subnets: Vec<Talker>,
-    #[serde(default)]
     pub targets: Vec<Target>,
-    #[serde(default)]
     pub overloads: Vec<Overloaded>,
 }
 
@@ -100,13 +94,10 @@ pub struct Inspection {
     /// Also true for a source that is only proven.
     pub known: bool,
     /// Whether it has completed a handshake, or returned a server's own cookie.
-    #[serde(default)]
     pub proven: bool,
     /// Whether a recent sample shows it going before other strangers for repeating a packet.
-    #[serde(default)]
     pub repeats: bool,
     /// While it keeps to its usual rate.
-    #[serde(default)]
     pub standing: Standing,
     /// Only a known source has one.
     pub usual_packets_per_second: Option<f64>,
@@ -117,10 +108,9 @@ pub struct Inspection {
     pub rules: Vec<RuleBalance>,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Standing {
-    #[default]
     Stranger,
     Known,
     Regular,
@@ -174,7 +164,6 @@ pub struct SharedBalance {
     /// Whether it has just refused somebody.
     pub short: bool,
     /// The standing of the source's next packet.
-    #[serde(default)]
     pub standing: Standing,
     #[serde(flatten)]
     pub balance: Balance,
