@@ -9,7 +9,7 @@ use crate::{
     state::{
         flow::{Flow, State},
         hash::Hash,
-        held::Held,
+        open_connections::OpenConnections,
     },
     tables::Tables,
     time::Time,
@@ -60,7 +60,7 @@ pub fn follow(
         let holder = place.get().holder(cpu.now.second)?;
         if place.get().is_reset_by(packet.sequence(frame)) {
             place.set(place.get().closing(cpu.now.second));
-            Held(tables.account_of(policy, holder)?).lower(cpu.now.time);
+            OpenConnections(tables.account_of(policy, holder)?).lower(cpu.now.time);
         }
         return None;
     }
@@ -73,7 +73,7 @@ pub fn follow(
         return None;
     }
     let rule = limiting_rule(packet, named_by, policy, cpu.now.time)?;
-    let held = Held(tables.account_of(policy, holder(cpu.sender.source, rule))?);
+    let held = OpenConnections(tables.account_of(policy, holder(cpu.sender.source, rule))?);
     let observes = rule.observes.is_set() || policy.mode.observes(cpu.now.time);
     if !is_open && !observes && held.count(cpu.now.time) >= allowance(rule, cpu.sender.multiplier) {
         return Some(rule.id);

@@ -8,7 +8,7 @@ use crate::{
         flow::{Key, Sent, State},
         flows::{self, Conversation, FlowSet},
         hash::{Hash, Salt},
-        held::Held,
+        open_connections::OpenConnections,
     },
     tables::Tables,
     time::Now,
@@ -178,7 +178,7 @@ fn note(sent: &Sent, policy: &Policy, tables: &impl Tables, now: &Now) -> Option
     let holder = flows::note_sent(line.set, sent);
     line.hint(sent.key.begun, now);
     if holder != 0 {
-        Held(tables.account_of(policy, Hash(holder))?).lower(now.time);
+        OpenConnections(tables.account_of(policy, Hash(holder))?).lower(now.time);
     }
     Some(())
 }

@@ -122,7 +122,7 @@ pub struct Sender {
     pub shortage: Time,
     pub visitor: Visitor,
     pub repeat: Repeat,
-    /// The [`Link`](crate::pressure::services::Link) to its socket's watch, and the bytes in that socket.
+    /// The `WatchLink` of the packet's socket, and the bytes in that socket.
     pub watch: u64,
     pub fill: Fill,
     /// Every packet has a regular's rank unless room is short.

@@ -116,7 +116,7 @@ pub fn examine(config: &Config, patterns: &[InterfacePattern]) -> Result<Vec<Fin
             let fix = "run limiter in each guest, or give the rules a `per-destination`";
             findings.push(finding(Fixable::new(problem, fix), Level::Warning));
         }
-        let obstacles = replies::survey(&in_force, &[name.clone().into()])?.obstacles;
+        let obstacles = replies::find_paths(&in_force, &[name.clone().into()])?.obstacles;
         findings.extend(obstacles.into_iter().map(|(_, it)| finding(it, Level::Warning)));
         findings.extend(is_fit.then(|| {
             Finding::of(

@@ -57,7 +57,7 @@ impl ServiceId {
 struct Service {
     /// The second, the UDP packets that have passed in it, and those of a usual second.
     load: Word,
-    /// Which watch has its socket, as a [`Link`].
+    /// Which watch has its socket, as a [`WatchLink`].
     link: Word,
     /// Twice the second of the last SYN-ACK plus one, or else twice that of the first SYN that passed.
     syns: Word,
@@ -65,9 +65,9 @@ struct Service {
 
 /// A watch's index, and above it the number that the watch had. A watch that is used again has another.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Link(pub u64);
+pub struct WatchLink(pub u64);
 
-impl Link {
+impl WatchLink {
     /// The link of the next use of the watch at `index`.
     #[inline(always)]
     pub fn next(self, index: u64) -> Self {
@@ -143,13 +143,13 @@ impl Services {
     }
 
     #[inline(always)]
-    pub fn link(&self, id: ServiceId) -> Option<Link> {
-        id.read(&self.at(id).link).map(Link)
+    pub fn link(&self, id: ServiceId) -> Option<WatchLink> {
+        id.read(&self.at(id).link).map(WatchLink)
     }
 
     /// Says whether that is news. Of two CPUs that set it at once, only one hears so.
     #[inline(always)]
-    pub fn set_link(&self, id: ServiceId, link: Link) -> bool {
+    pub fn set_link(&self, id: ServiceId, link: WatchLink) -> bool {
         let (word, new) = (&self.at(id).link, id.tag() | link.0);
         let old = word.get();
         old != new && word.replace(old, new)

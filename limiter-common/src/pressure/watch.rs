@@ -5,7 +5,7 @@ use super::{
     count::weight,
     kernel::{Fill, Socket},
     rank::{Rank, SHARE, WIDE_SHARES},
-    services::Link,
+    services::WatchLink,
 };
 use crate::{
     address::Address,
@@ -141,8 +141,8 @@ pub struct Sight {
 /// Beginning a watch, and keeping it on.
 impl Watch {
     #[inline(always)]
-    pub fn link(&self) -> Link {
-        Link(self.link.get())
+    pub fn link(&self) -> WatchLink {
+        WatchLink(self.link.get())
     }
 
     #[inline(always)]

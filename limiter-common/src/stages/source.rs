@@ -10,7 +10,7 @@ use crate::{
         bucket::{Budget, Demand, LONGEST_FRAME, Unit},
         flows::Conversation,
         hash::{Hash, Salt},
-        held::Held,
+        open_connections::OpenConnections,
         slots::SlotKind,
         usage::Used,
     },
@@ -73,7 +73,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
                 .tables
                 .account_of(self.policy, connections::holder(cpu.sender.source, self.rule))
                 .is_some_and(|it| {
-                    Held(it).count(cpu.now.time)
+                    OpenConnections(it).count(cpu.now.time)
                         >= connections::allowance(self.rule, cpu.sender.multiplier)
                 })
     }

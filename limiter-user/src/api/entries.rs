@@ -200,12 +200,13 @@ async fn remove(
     let publishing = fleet::publish(caller, move |filter| {
         let mut present = Vec::new();
         for network in networks {
-            let is_held = filter.store().fleet_has(&Subject::Entry(list, network), filter.now())?;
+            let is_in_force =
+                filter.store().fleet_has(&Subject::Entry(list, network), filter.now())?;
             ensure!(
-                is_held || if_present,
+                is_in_force || if_present,
                 "{network} is not an entry of the fleet's {list}list; nothing was removed"
             );
-            present.extend(is_held.then_some(network));
+            present.extend(is_in_force.then_some(network));
         }
         let removals = present.iter().map(|&network| (Subject::Entry(list, network), None));
         Ok((describe_removal(list, &present), removals.collect()))

@@ -14,7 +14,7 @@ use limiter_api::reply::Done;
 use limiter_engine::Filter;
 use limiter_policy::{
     errors::Fixable,
-    fleet_record::{Content, Record, Subject},
+    fleet_record::{Content, FleetRecord, Subject},
     overrides::{Override, Overrides, Setting},
 };
 
@@ -36,7 +36,7 @@ pub fn typed_here(filter: &mut Filter, force: bool) -> Result<Content> {
 }
 
 /// What removes each subject that the fleet has in force and `is_unwanted` picks. It goes by the
-/// records, since this host may have held one back.
+/// records, since this host may not have taken them all.
 pub fn removals(filter: &Filter, is_unwanted: impl Fn(&Subject) -> bool) -> Result<Drafts> {
     let live =
         filter.store().fleet_records()?.into_iter().filter(|it| it.content(filter.now()).is_some());
@@ -95,7 +95,7 @@ pub async fn publish(
                 (Some(old), Some(new)) => !old.is_equivalent_to(new, filter.now()),
                 (old, new) => old != *new,
             };
-            // The stamp to beat.
+            // The server gives the change a later stamp than this.
             let stamp = old.map_or(0, |record| record.stamp);
             let removal = subject.is_rule_or_mode().then(|| removal.clone());
             let json = serde_json::to_string(&content.or(removal))?;
@@ -103,7 +103,7 @@ pub async fn publish(
                 json.len() <= MAX_JSON,
                 "`{subject}` is too long for the fleet; put its networks in a feed"
             );
-            Ok(Record { subject, stamp, json })
+            Ok(FleetRecord { subject, stamp, json })
         };
         let records = drafts.into_iter().map(record).collect::<Result<Vec<_>>>()?;
         Ok((done, server, records))
@@ -129,10 +129,10 @@ pub async fn publish(
             let taken = caller
                 .guarded(|engine| engine.features.fleet.take_records(records, &mut engine.filter))
                 .await;
-            let (held_back, cuts) =
+            let (not_taken, cuts) =
                 taken.context("the fleet has the change, but this host has not applied it yet")?;
             done.message += " across the fleet";
-            let mut warnings = [held_back, cuts].concat();
+            let mut warnings = [not_taken, cuts].concat();
             if is_for_new_releases {
                 warnings.extend(
                     fleet_hosts::older(&server)

@@ -116,10 +116,14 @@ async fn remove(
     let done = Done::new(format!("removed the rule {name}"));
     if fleet {
         let publishing = fleet::publish(caller, move |filter| {
-            let is_held = filter.store().fleet_has(&Subject::Rule(name.clone()), filter.now())?;
-            ensure!(is_held || if_present, "the fleet has no rule `{name}`");
+            let is_in_force =
+                filter.store().fleet_has(&Subject::Rule(name.clone()), filter.now())?;
+            ensure!(is_in_force || if_present, "the fleet has no rule `{name}`");
             // A rule's limits and modes go with the rule.
-            Ok((done, fleet::removals(filter, |subject| is_held && subject.rule() == Some(&name))?))
+            Ok((
+                done,
+                fleet::removals(filter, |subject| is_in_force && subject.rule() == Some(&name))?,
+            ))
         });
         return publishing.await;
     }

@@ -4,7 +4,7 @@ use super::runbook;
 use crate::{
     engine::{Engine, Handle},
     features::metrics::{self, Scrape, labels},
-    server::{Caller, Method, Refusal, Reply, Routes},
+    server::{ApiError, Caller, Method, Reply, Routes},
     tasks::fleet_hosts,
 };
 use anyhow::Result;
@@ -118,7 +118,7 @@ async fn status(State(engine): State<Handle>) -> Reply<Status> {
     Ok(Json(status))
 }
 
-async fn scrape(State(engine): State<Handle>) -> Result<impl IntoResponse, Refusal> {
+async fn scrape(State(engine): State<Handle>) -> Result<impl IntoResponse, ApiError> {
     let view = engine.view();
     let mut scrape = Scrape::default();
     add_traffic(&mut scrape, &view.filter)?;

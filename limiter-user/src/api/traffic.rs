@@ -2,7 +2,7 @@
 
 use crate::{
     engine::Handle,
-    features::traffic::{AttackReport, Watch, top},
+    features::traffic::{AttackReport, Monitor, top},
     server::{Method, Reply, Routes},
 };
 use anyhow::{Context, Result};
@@ -33,7 +33,7 @@ pub fn add_to(api: &mut Routes) {
 
 async fn ask<T: Send + 'static>(
     engine: Handle,
-    question: impl FnOnce(&mut Watch, &Filter) -> Result<T> + Send + 'static,
+    question: impl FnOnce(&mut Monitor, &Filter) -> Result<T> + Send + 'static,
 ) -> Reply<T> {
     let answer = engine.ask(|engine| question(&mut engine.features.traffic, &engine.filter));
     Ok(Json(answer.await?))
@@ -41,17 +41,17 @@ async fn ask<T: Send + 'static>(
 
 async fn top(State(engine): State<Handle>) -> Reply<Top> {
     let view = engine.view();
-    let answer = ask(engine, |watch, filter| {
-        watch.collect(filter);
+    let answer = ask(engine, |monitor, filter| {
+        monitor.collect(filter);
         let start = filter.maps().now().saturating_sub(TOP_WINDOW);
-        let seen: Vec<_> = watch.samples.since(start).copied().collect();
+        let seen: Vec<_> = monitor.samples.since(start).copied().collect();
         let sum = |rate: fn(TrafficRates) -> f64| {
-            watch.rates.traffic.values().map(|it| rate(it.rates)).sum()
+            monitor.rates.traffic.values().map(|it| rate(it.rates)).sum()
         };
         Ok(Top {
             challenges_sent_per_second: sum(|rule| rule.challenges_sent_per_second),
             challenges_answered_per_second: sum(|rule| rule.challenges_answered_per_second),
-            server_cookies_per_second: watch.rates.server_cookies_per_second,
+            server_cookies_per_second: monitor.rates.server_cookies_per_second,
             ..top::top(&seen, duration(TOP_WINDOW).as_secs_f64(), filter)
         })
     });
@@ -75,19 +75,19 @@ async fn attacks(State(engine): State<Handle>) -> Reply<Attacks> {
     Ok(Json(Attacks { attacks: engine.view().reports.traffic.attacks.attacks.clone() }))
 }
 
-fn report(watch: &Watch, id: u64) -> Result<&AttackReport> {
-    let found = watch.attacks.reports().find(|report| report.attack.id == id);
+fn report(monitor: &Monitor, id: u64) -> Result<&AttackReport> {
+    let found = monitor.attacks.reports().find(|report| report.attack.id == id);
     found.with_context(|| format!("there is no attack {id}\n  try: limiter attack list"))
 }
 
 async fn attack(State(engine): State<Handle>, Path(id): Path<u64>) -> Reply<Attack> {
-    ask(engine, move |watch, _| Ok(report(watch, id)?.attack.clone())).await
+    ask(engine, move |monitor, _| Ok(report(monitor, id)?.attack.clone())).await
 }
 
 async fn sample(State(engine): State<Handle>, Path(id): Path<u64>) -> Reply<Vec<CapturedFrame>> {
-    ask(engine, move |watch, _| Ok(report(watch, id)?.sample.clone())).await
+    ask(engine, move |monitor, _| Ok(report(monitor, id)?.sample.clone())).await
 }
 
 async fn survey(State(engine): State<Handle>) -> Reply<Survey> {
-    ask(engine, |watch, _| Ok(watch.learning.survey.clone())).await
+    ask(engine, |monitor, _| Ok(monitor.learning.survey.clone())).await
 }

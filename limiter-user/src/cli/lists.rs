@@ -13,7 +13,7 @@ use limiter_api::{
 use limiter_lists::MAX_ENTRIES;
 use limiter_policy::{
     entry::{Entry, List},
-    network_set::Stretch,
+    network_set::AddressRange,
 };
 
 #[derive(clap::Subcommand)]
@@ -49,7 +49,7 @@ impl Import {
             entries.iter().map(|entry| entry.network_count()).sum::<usize>() <= MAX_ENTRIES,
             "its ranges come to more than 4 million networks, the limit for an import; use a feed"
         );
-        let networks: Vec<_> = entries.into_iter().flat_map(Stretch::networks).collect();
+        let networks: Vec<_> = entries.into_iter().flat_map(AddressRange::networks).collect();
         let _storing = progress(format!("storing {} entries", networks.len()));
         let route = &format!("{route}/import");
         if self.remove {

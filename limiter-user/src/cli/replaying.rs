@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use indicatif::ProgressStyle;
 use limiter_host::{chosen, interface::Interface, networks};
 use limiter_policy::config::Config;
-use limiter_simulate::{Capture, Wanted};
+use limiter_simulate::{Capture, Incoming};
 use std::{fs::File, path::Path};
 
 #[derive(clap::Args)]
@@ -32,11 +32,11 @@ impl Replaying {
         bar.set_length(input.metadata()?.len());
         // A capture can be read where the host may not be asked.
         let here = self.on_this_host(config).unwrap_or_default();
-        let wanted = &Wanted { names: self.interfaces.clone(), ..here };
+        let wanted = &Incoming { names: self.interfaces.clone(), ..here };
         replay(Capture { input: &mut bar.wrap_read(input), wanted }).with_context(failure)
     }
 
-    fn on_this_host(&self, config: &Config) -> Result<Wanted> {
+    fn on_this_host(&self, config: &Config) -> Result<Incoming> {
         let all = Interface::all()?;
         let configured = chosen::names_among(&config.interfaces, &all);
         let wanted = Vec::from_iter(all.iter().filter(|it| match &*self.interfaces {
@@ -47,7 +47,7 @@ impl Replaying {
         let (own, others): (Vec<_>, Vec<_>) = networks::own_addresses()?
             .into_iter()
             .partition(|own| above.iter().any(|it| it.index == own.interface));
-        Ok(Wanted {
+        Ok(Incoming {
             names: Vec::new(),
             indexes: wanted.iter().map(|it| it.index).collect(),
             addresses: own.iter().map(|it| it.address).collect(),

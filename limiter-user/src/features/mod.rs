@@ -25,7 +25,7 @@ use reports::Reports;
 
 pub struct Features {
     wall_clock: wall_clock::Inherited,
-    pub traffic: traffic::Watch,
+    pub traffic: traffic::Monitor,
     links: link::Links,
     pub notifier: notify::Notifier,
     pub feeds: feeds::Feeds,
@@ -45,7 +45,7 @@ impl limiter_engine::Features for Features {
     fn start(filter: &mut Filter) -> Result<Self> {
         Ok(Self {
             wall_clock: wall_clock::Inherited::read(filter)?,
-            traffic: traffic::Watch::start(filter)?,
+            traffic: traffic::Monitor::start(filter)?,
             links: Default::default(),
             notifier: notify::Notifier::read(filter)?,
             feeds: feeds::Feeds::start(filter)?,

@@ -10,27 +10,27 @@ use limiter_common::outcome::Challenged;
 use limiter_engine::{Change, Durability, Event, Feature, Filter, Occasion, Snapshot};
 use limiter_host::{
     paced::Paced,
-    replies::{self, Survey},
+    replies::{self, ReplyPaths},
 };
 use limiter_policy::{config::Config, text::log_warnings};
 
 #[derive(Default)]
 pub struct Upkeep {
-    asked: Paced<Survey>,
-    latest: Survey,
+    asked: Paced<ReplyPaths>,
+    latest: ReplyPaths,
 }
 
 impl Upkeep {
-    fn survey(&mut self, config: &Config) -> Result<()> {
-        let survey = self.asked.get(|| replies::survey(config, &config.interfaces))?;
-        let news = survey.obstacles.iter().filter(|it| !self.latest.obstacles.contains(it));
+    fn find_paths(&mut self, config: &Config) -> Result<()> {
+        let paths = self.asked.get(|| replies::find_paths(config, &config.interfaces))?;
+        let news = paths.obstacles.iter().filter(|it| !self.latest.obstacles.contains(it));
         log_warnings(&Vec::from_iter(news.map(|(_, obstacle)| obstacle.to_string())));
-        self.latest = survey;
+        self.latest = paths;
         Ok(())
     }
 
-    pub fn report(&self) -> Surveyed {
-        Surveyed(self.latest.clone())
+    pub fn report(&self) -> Paths {
+        Paths(self.latest.clone())
     }
 }
 
@@ -38,7 +38,7 @@ impl Feature for Upkeep {
     fn prepare(&mut self, change: &mut Change, _: Occasion, _: &mut Filter) -> Result<()> {
         self.asked = Paced::default();
         // A failure must not hold up the change. The next tick tries again, and reports it.
-        self.survey(&change.wanted.settings.config).ok();
+        self.find_paths(&change.wanted.settings.config).ok();
         change.wanted.unanswered = self.latest.unanswered.clone();
         Ok(())
     }
@@ -46,7 +46,7 @@ impl Feature for Upkeep {
     fn follow(&mut self, event: Event, filter: &mut Filter) -> Result<()> {
         filter.maps().rotate_secrets()?;
         if event == Event::Tick {
-            self.survey(filter.config())?;
+            self.find_paths(filter.config())?;
             if self.latest.unanswered != filter.wanted().unanswered {
                 let mut wanted = filter.wanted().clone();
                 wanted.unanswered = self.latest.unanswered.clone();
@@ -57,9 +57,9 @@ impl Feature for Upkeep {
     }
 }
 
-pub struct Surveyed(Survey);
+pub struct Paths(ReplyPaths);
 
-impl Report for Surveyed {
+impl Report for Paths {
     fn add_to_status(&self, status: &mut Status) {
         for interface in &mut status.interfaces {
             let own = self.0.obstacles.iter().filter(|(name, _)| *name == interface.name);

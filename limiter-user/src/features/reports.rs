@@ -5,12 +5,12 @@ use super::{bans, feeds, fleet, geo, link, overload, replies, report::Report, tr
 pub type View = limiter_engine::View<Reports>;
 
 pub struct Reports {
-    pub traffic: traffic::Situation,
+    pub traffic: traffic::Summary,
     pub links: link::Links,
     pub feeds: feeds::Statuses,
     pub geo: geo::State,
     pub bans: bans::InForce,
-    pub replies: replies::Surveyed,
+    pub replies: replies::Paths,
     pub overload: overload::Lookout,
     pub fleet: Option<fleet::member::Joined>,
 }

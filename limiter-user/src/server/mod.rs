@@ -6,5 +6,5 @@ mod reply;
 mod routes;
 
 pub use caller::Caller;
-pub use reply::{Refusal, Reply, with_json_errors};
+pub use reply::{ApiError, Reply, with_json_errors};
 pub use routes::{Method, Routes};

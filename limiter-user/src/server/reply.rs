@@ -12,17 +12,17 @@ use limiter_store::DatabaseError;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 
-pub struct Refusal(anyhow::Error);
+pub struct ApiError(anyhow::Error);
 
-pub type Reply<T> = Result<Json<T>, Refusal>;
+pub type Reply<T> = Result<Json<T>, ApiError>;
 
-impl From<anyhow::Error> for Refusal {
+impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         Self(error)
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let is_our_fault =
             self.0.chain().any(|cause| cause.is::<std::io::Error>() || cause.is::<DatabaseError>());

@@ -1,6 +1,6 @@
 //! The routes of the control API. Its OpenAPI document is made from their handlers' types.
 
-use super::{caller::Caller, reply::Refusal};
+use super::{caller::Caller, reply::ApiError};
 use crate::engine::Handle;
 use axum::{
     Json, Router,
@@ -147,7 +147,7 @@ impl<T: JsonSchema> Part for Option<Json<T>> {
     }
 }
 
-impl<T: JsonSchema> Part for Result<Json<T>, Refusal> {
+impl<T: JsonSchema> Part for Result<Json<T>, ApiError> {
     fn describe(Operation { schemas, fields, .. }: &mut Operation) {
         fields["responses"] = json!({
             "200": {"description": "The result.", "content": as_json(schemas.subschema_for::<T>())},
@@ -156,9 +156,9 @@ impl<T: JsonSchema> Part for Result<Json<T>, Refusal> {
     }
 }
 
-impl<Headers, T: JsonSchema> Part for Result<(Headers, Json<T>), Refusal> {
+impl<Headers, T: JsonSchema> Part for Result<(Headers, Json<T>), ApiError> {
     fn describe(operation: &mut Operation) {
-        Result::<Json<T>, Refusal>::describe(operation);
+        Result::<Json<T>, ApiError>::describe(operation);
     }
 }
 

@@ -6,7 +6,7 @@ use crate::{
     features::{
         fleet::{member::Joined, server::Server},
         reports::View,
-        traffic::Listing,
+        traffic::AttackList,
     },
     server::Reply,
 };
@@ -40,14 +40,14 @@ fn attacks_key(server: &Server, host_id: &str) -> String {
 
 /// Remembers what the server has been told, and tells it what has changed.
 #[derive(Default)]
-pub struct Teller {
+pub struct Publisher {
     state: Option<HostState>,
-    listing: Option<Arc<Listing>>,
+    listing: Option<Arc<AttackList>>,
     /// As JSON, by id.
     attacks: BTreeMap<u64, String>,
 }
 
-impl Teller {
+impl Publisher {
     pub async fn tell(&mut self, server: &Server, view: &View) -> Result<()> {
         let not_taken = view.reports.fleet.iter().flat_map(|joined| &joined.not_taken);
         let not_taken = not_taken.take(TOLD_CHANGES).cloned().collect();
@@ -60,7 +60,7 @@ impl Teller {
         self.tell_attacks(server, view.reports.traffic.attacks.clone()).await
     }
 
-    async fn tell_attacks(&mut self, server: &Server, listing: Arc<Listing>) -> Result<()> {
+    async fn tell_attacks(&mut self, server: &Server, listing: Arc<AttackList>) -> Result<()> {
         let key = &attacks_key(server, &server.host_id);
         match self.listing.replace(listing.clone()) {
             Some(told) if Arc::ptr_eq(&told, &listing) => return Ok(()),

@@ -8,13 +8,13 @@ use crate::{
         member::{self, Joined},
         server::{Action, Cursor, PAGE, Server},
     },
-    tasks::fleet_hosts::Teller,
+    tasks::fleet_hosts::Publisher,
 };
 use anyhow::{Result, ensure};
 use limiter_host::system;
 use limiter_policy::{
     fleet::SYNC_INTERVAL,
-    fleet_record::{Record, Subject},
+    fleet_record::{FleetRecord, Subject},
     text::log_warnings,
     units::DAY,
 };
@@ -44,7 +44,7 @@ pub fn spawn(engine: &Handle) {
     if let Some(Joined { server, .. }) = &engine.view().reports.fleet {
         tokio::spawn(report_usage(engine.clone()));
         tokio::spawn(
-            Link { engine: engine.clone(), server: server.clone(), is_loss_logged: false }
+            Follower { engine: engine.clone(), server: server.clone(), is_loss_logged: false }
                 .stay_connected(),
         );
     }
@@ -68,13 +68,13 @@ async fn report_usage(engine: Handle) {
     }
 }
 
-struct Link {
+struct Follower {
     engine: Handle,
     server: Arc<Server>,
     is_loss_logged: bool,
 }
 
-impl Link {
+impl Follower {
     async fn stay_connected(mut self) {
         loop {
             let Err(error) = self.follow().await;
@@ -103,8 +103,8 @@ impl Link {
     async fn follow_changes(&mut self) -> Result<Infallible> {
         loop {
             // The server may have lost what it was told. The others must not see this host without it.
-            let mut teller = Teller::default();
-            teller.tell(&self.server, &self.engine.view()).await?;
+            let mut publisher = Publisher::default();
+            publisher.tell(&self.server, &self.engine.view()).await?;
             let mut cursor = self.merge().await?;
             let merged = Instant::now();
             info!(fleet = %self.server.config.name, "in step with the fleet");
@@ -115,7 +115,7 @@ impl Link {
                     break;
                 }
                 cursor = next;
-                teller.tell(&self.server, &self.engine.view()).await?;
+                publisher.tell(&self.server, &self.engine.view()).await?;
                 if records.len() < PAGE / 2 {
                     sleep(SYNC_INTERVAL).await;
                 }
@@ -125,7 +125,7 @@ impl Link {
     }
 
     /// Applies one page of changes, and gives them.
-    async fn pull(&self, serial: u64) -> Result<(Cursor, Vec<Record>)> {
+    async fn pull(&self, serial: u64) -> Result<(Cursor, Vec<FleetRecord>)> {
         let name = system::host_name(&self.engine.view().filter.settings.config);
         let (cursor, page) = self.server.pull(&name, serial).await?;
         let invalid = page.iter().filter_map(|record| record.as_ref().err());
@@ -154,7 +154,7 @@ impl Link {
     /// Reads all that the server has, and gives it what it lacks. Neither side loses anything.
     async fn merge(&self) -> Result<Cursor> {
         let mut cursor = Cursor::default();
-        let mut theirs = BTreeMap::<Subject, Record>::new();
+        let mut theirs = BTreeMap::<Subject, FleetRecord>::new();
         loop {
             let (next, records) = self.pull(cursor.serial).await?;
             ensure!(

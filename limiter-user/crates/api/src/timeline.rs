@@ -7,7 +7,7 @@ use std::ops::AddAssign;
 const MAX_STRETCHES: usize = 16;
 const MAX_MEASURES: usize = 32;
 /// With fewer samples, a share says nothing.
-const TELLING_SAMPLES: u64 = 10;
+const ENOUGH_SAMPLES: u64 = 10;
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -51,7 +51,7 @@ pub struct Measure {
 
 impl Served {
     pub fn share(self) -> Option<f64> {
-        (self.samples >= TELLING_SAMPLES).then(|| self.passed as f64 / self.sent.max(1) as f64)
+        (self.samples >= ENOUGH_SAMPLES).then(|| self.passed as f64 / self.sent.max(1) as f64)
     }
 }
 

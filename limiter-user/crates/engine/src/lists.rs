@@ -129,7 +129,7 @@ impl Entries {
     fn small_layers(&self, configured: &[Layer], clock: Clock) -> Option<Vec<Layer>> {
         let holes: NetworkSet = self.withdrawn.iter().map(|entry| entry.network).collect();
         let within_holes = |networks: &NetworkSet| {
-            let parts = holes.stretches().flat_map(|hole| networks.within(hole));
+            let parts = holes.address_ranges().flat_map(|hole| networks.within(hole));
             let parts: Vec<_> = parts.take(ROOM_FOR_ENTRIES + 1).collect();
             (parts.len() <= ROOM_FOR_ENTRIES).then(|| Arc::new(NetworkSet::from_iter(parts)))
         };

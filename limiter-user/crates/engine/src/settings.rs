@@ -122,7 +122,7 @@ impl Flags {
 }
 
 impl Settings {
-    /// A warning for each flag of `run` that a stored override beats.
+    /// A warning for each flag of `run` that a stored override hides.
     pub fn overruled_flags(&self, overrides: &Overrides, now: Timestamp) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.observes_by_flag && overrides.mode_at(self.config.mode, now) == Mode::Enforce {

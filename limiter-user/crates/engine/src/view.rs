@@ -46,7 +46,7 @@ pub struct Snapshot {
 }
 
 /// One counter, as it is now.
-pub struct Reading<'a> {
+pub struct CounterReading<'a> {
     pub interface: &'a InterfaceName,
     pub rule: Option<&'a Name>,
     pub outcome: Outcome,
@@ -70,13 +70,13 @@ impl Snapshot {
         self.overrides.iter().filter(move |item| now.is_before(item.expires))
     }
 
-    pub fn readings(&self) -> Result<Vec<Reading<'_>>> {
+    pub fn readings(&self) -> Result<Vec<CounterReading<'_>>> {
         let mut readings = Vec::new();
         for (interface, view) in &self.interfaces {
             let Some(counters) = &view.counters else { continue };
             for (rule, id) in self.rules() {
                 let rule = rule.map(|rule| &rule.name);
-                let reading = |(outcome, count)| Reading { interface, rule, outcome, count };
+                let reading = |(outcome, count)| CounterReading { interface, rule, outcome, count };
                 readings.extend(counters.read(id)?.into_iter().map(reading));
             }
         }
@@ -104,7 +104,7 @@ impl Snapshot {
     /// Packets so far, over all interfaces. The rates are left at zero.
     pub fn traffic(&self) -> Result<TrafficByRule> {
         let mut traffic = TrafficByRule::new();
-        for Reading { rule, outcome, count, .. } in self.readings()? {
+        for CounterReading { rule, outcome, count, .. } in self.readings()? {
             let rule = traffic.entry(rule.cloned()).or_default();
             rule.bytes += count.bytes;
             if outcome.reason == Reason::Established {

@@ -78,7 +78,7 @@ impl Atlas {
     }
 
     fn gather(&self, places: &BTreeSet<Place>) -> NetworkSet {
-        let mut stretches = Vec::new();
+        let mut address_ranges = Vec::new();
         for kind in KINDS.into_iter().filter(|_| !places.is_empty()) {
             let all = self.in_order(kind).filter(|steps| !steps.is_empty());
             for (index, steps) in all.clone().enumerate() {
@@ -87,10 +87,10 @@ impl Atlas {
                     .clone()
                     .take(index)
                     .fold(own, |own, earlier| own.without(&earlier.networks(|_| true)));
-                stretches.extend(undecided.stretches());
+                address_ranges.extend(undecided.address_ranges());
             }
         }
-        stretches.into_iter().collect()
+        address_ranges.into_iter().collect()
     }
 
     /// The address's country and network, as far as they are known.

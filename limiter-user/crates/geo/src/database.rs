@@ -24,7 +24,7 @@ pub struct Database {
 /// The fields of MaxMind's, DB-IP's, IPinfo's and GeoOpen's records that name a place.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Record {
+struct Places {
     country: Value,
     registered_country: Value,
     country_code: Value,
@@ -36,7 +36,7 @@ struct Record {
     name: Value,
 }
 
-impl Record {
+impl Places {
     /// Where the address is, and where its holder is registered.
     fn countries(&self) -> [Option<Place>; 2] {
         let Self { country, registered_country, country_code, asn, name, .. } = self;
@@ -119,11 +119,11 @@ impl Database {
             let places = match by_offset.entry(found.offset()) {
                 Entry::Occupied(known) => *known.get(),
                 Entry::Vacant(new) => {
-                    let record = found.decode::<Record>()?.unwrap_or_default();
-                    let ([country, holder], network) = (record.countries(), record.network());
+                    let places = found.decode::<Places>()?.unwrap_or_default();
+                    let ([country, holder], network) = (places.countries(), places.network());
                     let holder = holder.filter(|_| country.is_none());
                     names.extend(country.or(holder).map(|country| (country, None)));
-                    names.extend(network.map(|network| (network, record.owner())));
+                    names.extend(network.map(|network| (network, places.owner())));
                     *new.insert([country, holder, network])
                 }
             };

@@ -1,7 +1,7 @@
 //! The place of every address, as the points at which it changes.
 
 use limiter_policy::{
-    network_set::{NetworkSet, Stretch},
+    network_set::{AddressRange, NetworkSet},
     place::Place,
 };
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -55,8 +55,8 @@ impl Steps {
             let v4 = |number: u128| Ipv4Addr::from_bits(number.min(LAST_V4) as u32).into();
             let v6 = |number| Ipv6Addr::from_bits(number).into();
             [
-                Stretch::new(v4(first), v4(last)).filter(|_| first <= LAST_V4),
-                Stretch::new(v6(first.max(LAST_V4 + 1)), v6(last)),
+                AddressRange::new(v4(first), v4(last)).filter(|_| first <= LAST_V4),
+                AddressRange::new(v6(first.max(LAST_V4 + 1)), v6(last)),
             ]
         });
         of_each_family.flatten().collect()

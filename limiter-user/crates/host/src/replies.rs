@@ -24,17 +24,17 @@ use std::{collections::BTreeSet, net::IpAddr};
 const MOST: usize = 500;
 
 #[derive(Clone, Default)]
-pub struct Survey {
+pub struct ReplyPaths {
     pub unanswered: Unanswered,
     /// What keeps replies from leaving an interface.
     pub obstacles: Vec<(InterfaceName, Fixable)>,
 }
 
-/// The survey is empty if no reply can ever be sent.
-pub fn survey(config: &Config, patterns: &[InterfacePattern]) -> Result<Survey> {
+/// The result is empty if no reply can ever be sent.
+pub fn find_paths(config: &Config, patterns: &[InterfacePattern]) -> Result<ReplyPaths> {
     let is_asked_for = config.rules.iter().any(|rule| rule.sends_replies());
     if !is_asked_for && !config.has_overload(Overload::Protect) {
-        return Ok(Survey::default());
+        return Ok(ReplyPaths::default());
     }
     let strips_tags = |interface: &Interface| {
         // Generic XDP sends the frame's buffer back, and the stripped tag with it.
@@ -46,10 +46,10 @@ pub fn survey(config: &Config, patterns: &[InterfacePattern]) -> Result<Survey> 
         addresses: networks::own_addresses()?,
         private_routes: networks::private_routes()?,
     };
-    let mut survey = host.survey(&chosen::names_among(patterns, &host.interfaces), strips_tags);
+    let mut paths = host.find_paths(&chosen::names_among(patterns, &host.interfaces), strips_tags);
     // An overload does without its challenges, so only a rule's are worth a warning.
-    survey.obstacles.retain(|_| is_asked_for);
-    Ok(survey)
+    paths.obstacles.retain(|_| is_asked_for);
+    Ok(paths)
 }
 
 const STRIPPING: &str = "rx-vlan-hw-parse";
@@ -61,7 +61,11 @@ struct Host {
 }
 
 impl Host {
-    fn survey(&self, names: &[InterfaceName], strips_tags: impl Fn(&Interface) -> bool) -> Survey {
+    fn find_paths(
+        &self,
+        names: &[InterfaceName],
+        strips_tags: impl Fn(&Interface) -> bool,
+    ) -> ReplyPaths {
         let indexes = |interface: &Interface| {
             Vec::from_iter(interface.and_above(&self.interfaces).iter().map(|it| it.index))
         };
@@ -100,10 +104,10 @@ impl Host {
         let routed: NetworkSet = routed.map(|&(network, _)| network).take(MOST).collect();
         let unrouted = NetworkSet::from_iter(reserved::private()).without(&routed);
         let unanswered = Unanswered {
-            sources: unrouted.stretches().chain(broadcasts().map(Into::into)).collect(),
+            sources: unrouted.address_ranges().chain(broadcasts().map(Into::into)).collect(),
             destinations: in_vlans.take(MOST / 2).chain(broadcasts()).collect(),
         };
-        Survey { unanswered, obstacles }
+        ReplyPaths { unanswered, obstacles }
     }
 }
 
@@ -147,8 +151,8 @@ mod tests {
             private_routes: BTreeSet::new(),
         };
         for strips in [false, true] {
-            let Survey { unanswered, obstacles } =
-                host.survey(&["eth0".parse().unwrap()], |_| strips);
+            let ReplyPaths { unanswered, obstacles } =
+                host.find_paths(&["eth0".parse().unwrap()], |_| strips);
             let is_unanswered = |own: &str| unanswered.destinations.contains(own.parse().unwrap());
             assert_eq!(["192.0.2.1", "198.51.100.1"].map(is_unanswered), [false, strips]);
             assert_eq!(

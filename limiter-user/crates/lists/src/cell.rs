@@ -2,7 +2,7 @@
 
 use limiter_policy::{
     network::{Network, parse_address},
-    network_set::Stretch,
+    network_set::AddressRange,
     text::printable,
 };
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -20,10 +20,10 @@ pub fn trim(cell: &str) -> &str {
 }
 
 /// `::ffff:0:0/96`, as IPv6.
-pub fn mapped_block() -> Option<Stretch> {
+pub fn mapped_block() -> Option<AddressRange> {
     let [first, last] =
         [Ipv4Addr::UNSPECIFIED, Ipv4Addr::BROADCAST].map(|end| end.to_ipv6_mapped().into());
-    Stretch::new(first, last)
+    AddressRange::new(first, last)
 }
 
 /// A quick test that spares most texts the parsers: an address has `::`, or three dots or colons.
@@ -69,10 +69,10 @@ pub fn without_comment(cell: &str) -> &str {
 }
 
 /// An address with or without a port, a network, or a range.
-pub fn exact(text: &str) -> Option<Stretch> {
+pub fn exact(text: &str) -> Option<AddressRange> {
     may_hold_address(text).then_some(())?;
     if let Some((first, last)) = text.split_once(['-', '–']) {
-        return Stretch::new(
+        return AddressRange::new(
             parse_address(first.trim())?.to_canonical(),
             parse_address(last.trim())?.to_canonical(),
         );
@@ -87,7 +87,7 @@ pub fn exact(text: &str) -> Option<Stretch> {
 }
 
 /// Also takes a comment after it, or a label and a colon before a range.
-pub fn entry(cell: &str) -> Option<Stretch> {
+pub fn entry(cell: &str) -> Option<AddressRange> {
     may_hold_address(cell).then_some(())?;
     let cell = trim(cell);
     let labelled = || {
@@ -111,13 +111,13 @@ pub fn is_netmask(cell: &str) -> bool {
 }
 
 /// The network that an address and a length or netmask give, or else their text.
-pub fn masked(address: Stretch, mask: &str) -> Result<Stretch, String> {
+pub fn masked(address: AddressRange, mask: &str) -> Result<AddressRange, String> {
     let Some(one) = address.address() else { return Ok(address) };
     let length = number(mask).map_or(mask.trim_start_matches('/').to_owned(), |it| it.to_string());
     // An IPv6 host is often listed with the length of its subnet.
     let subnet = (length == "64").then(|| Network::around(one, 64)).flatten();
     let text = format!("{one}/{length}");
-    subnet.map(Stretch::from).or_else(|| exact(&text)).ok_or(text)
+    subnet.map(AddressRange::from).or_else(|| exact(&text)).ok_or(text)
 }
 
 /// The words of `allowedIps` or `allowed_ips`.

@@ -2,7 +2,7 @@
 
 use crate::{cell, limits::clipped, row::Row};
 use anyhow::{Result, bail, ensure};
-use limiter_policy::network_set::Stretch;
+use limiter_policy::network_set::AddressRange;
 
 /// With fewer rows of one family, counts may fit as prefix lengths by chance.
 const TELLING_ROWS: usize = 10;
@@ -51,8 +51,8 @@ pub fn is_mask_name(name: &str) -> bool {
 
 /// The one entry that all `cells` describe: as itself, or as its first and last address.
 /// Two addresses alone are a range only if they `are_ends`.
-pub fn agreed(cells: &[Stretch], are_ends: bool) -> Option<Stretch> {
-    let (mut ends, wide): (Vec<Stretch>, Vec<_>) = cells.iter().partition(|it| it.is_single());
+pub fn agreed(cells: &[AddressRange], are_ends: bool) -> Option<AddressRange> {
+    let (mut ends, wide): (Vec<AddressRange>, Vec<_>) = cells.iter().partition(|it| it.is_single());
     ends.dedup();
     let entry = match (wide.first(), &ends[..]) {
         (Some(&entry), []) | (None, &[entry]) => entry,
@@ -66,8 +66,8 @@ pub fn agreed(cells: &[Stretch], are_ends: bool) -> Option<Stretch> {
 
 /// Two addresses are in order half of the time. Real ranges are whole networks, or at least
 /// end on round numbers and keep apart.
-fn look_like_ranges(ranges: &[Stretch]) -> bool {
-    let mut ends: Vec<_> = ranges.iter().map(|stretch| stretch.range()).collect();
+fn look_like_ranges(ranges: &[AddressRange]) -> bool {
+    let mut ends: Vec<_> = ranges.iter().map(|addresses| addresses.range()).collect();
     ends.sort();
     let round = ends.iter().filter(|range| range.first % 8 == 0 && range.last % 8 == 7).count();
     let are_apart = ends.len() > 2 && ends.windows(2).all(|pair| pair[0].last < pair[1].first);
@@ -101,7 +101,7 @@ impl Sample<'_> {
                     || cell::number(text).is_some() && (is_named || text.starts_with('/'))
             })
         });
-        let bare = |row: &&Row| cell::exact(row.cell(address)).is_some_and(Stretch::is_single);
+        let bare = |row: &&Row| cell::exact(row.cell(address)).is_some_and(AddressRange::is_single);
         let rows: Vec<_> = self.rows.iter().filter(bare).collect();
         // A bare number might as well count reports, but then few addresses would start a network.
         for column in candidates().take_while(|_| declared.is_none()) {
@@ -229,7 +229,7 @@ impl Columns {
     }
 
     /// Gives the row's entries, or the text that should have been one.
-    pub fn entries(&self, row: &Row) -> Result<Vec<Stretch>, String> {
+    pub fn entries(&self, row: &Row) -> Result<Vec<AddressRange>, String> {
         let filled = |column| {
             Some(cell::without_comment(row.cell(column))).filter(|text| !matches!(*text, "" | "-"))
         };

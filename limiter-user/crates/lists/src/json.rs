@@ -10,7 +10,7 @@ use crate::{
     listed::Listed,
 };
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use limiter_policy::{feed::Reading, network_set::Stretch, text::printable};
+use limiter_policy::{feed::Reading, network_set::AddressRange, text::printable};
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use std::{cell::OnceCell, collections::BTreeMap, fmt, hash::BuildHasher};
 
@@ -28,12 +28,12 @@ struct Reader<'a> {
     /// The keys to read under, and whether each has been met.
     wanted: Vec<(&'a str, bool)>,
     /// By [`Key::path`].
-    held: BTreeMap<u64, Held>,
+    texts: BTreeMap<u64, Texts>,
 }
 
 /// What the texts at one path have been. Where some are addresses, the others are unreadable.
 #[derive(Default)]
-struct Held {
+struct Texts {
     has_addresses: bool,
     others: usize,
     first_other: Option<String>,
@@ -60,27 +60,27 @@ struct Around {
 
 /// What an object has said in its own fields.
 #[derive(Default)]
-struct Record {
+struct Fields {
     around: Around,
     /// Each with its key.
-    addresses: Vec<(String, Stretch)>,
+    addresses: Vec<(String, AddressRange)>,
     mask: Option<String>,
 }
 
 pub fn read(text: &str, reading: &Reading, listed: &mut Listed) -> Result<()> {
     let wanted = reading.keys.iter().map(|key| (key.as_str(), false)).collect();
     let select = reading.selected().collect();
-    let mut reader = Reader { select, listed, around: Vec::new(), wanted, held: BTreeMap::new() };
+    let mut reader = Reader { select, listed, around: Vec::new(), wanted, texts: BTreeMap::new() };
     let mut input = serde_json::Deserializer::from_str(text);
     let key = &Key { is_wanted: reading.keys.is_empty(), ..Key::default() };
     // `end` would tell too, but its error counts the lines so far, once for every record.
     for _ in serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>() {
-        let top = Node { reader: &mut reader, record: &mut Record::default(), key, in_array: true };
+        let top = Node { reader: &mut reader, record: &mut Fields::default(), key, in_array: true };
         top.deserialize(&mut input).context(UNUSABLE)?;
     }
     input.end().context(UNUSABLE)?;
-    let Reader { select, listed, around, wanted, held } = reader;
-    for Held { others, first_other, .. } in held.values().filter(|held| held.has_addresses) {
+    let Reader { select, listed, around, wanted, texts } = reader;
+    for Texts { others, first_other, .. } in texts.values().filter(|texts| texts.has_addresses) {
         (0..*others).try_for_each(|_| listed.reject(|| first_other.clone().unwrap_or_default()))?;
     }
     listed.problems.dedup();
@@ -95,7 +95,7 @@ pub fn read(text: &str, reading: &Reading, listed: &mut Listed) -> Result<()> {
 }
 
 impl Reader<'_> {
-    fn add(&mut self, entry: Stretch) -> Result<()> {
+    fn add(&mut self, entry: AddressRange) -> Result<()> {
         self.listed.add(entry)?;
         self.around.resize(self.listed.entries.len(), Around::default());
         Ok(())
@@ -116,8 +116,8 @@ impl Reader<'_> {
     }
 
     /// Takes the entry that the fields of a record describe, or one of each family.
-    fn close(&mut self, Record { addresses, mask, .. }: &mut Record) -> Result<()> {
-        let place = |it: &(String, Stretch)| (!it.1.is_single(), columns::end_named(&it.0));
+    fn close(&mut self, Fields { addresses, mask, .. }: &mut Fields) -> Result<()> {
+        let place = |it: &(String, AddressRange)| (!it.1.is_single(), columns::end_named(&it.0));
         addresses.sort_by_cached_key(place);
         let are_ends = addresses.len() > 1
             && addresses[..2].iter().map(|it| place(it).1).eq([End::First, End::Last]);
@@ -142,7 +142,7 @@ impl Reader<'_> {
 /// A value, with the key and the record that it belongs to.
 struct Node<'a, 'b> {
     reader: &'a mut Reader<'b>,
-    record: &'a mut Record,
+    record: &'a mut Fields,
     key: &'a Key<'a>,
     in_array: bool,
 }
@@ -218,14 +218,15 @@ impl<'de> Visitor<'de> for Node<'_, '_> {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
-        let (held, Key { name, path, is_wanted, .. }) = (&mut self.reader.held, self.key);
+        let (texts, Key { name, path, is_wanted, .. }) = (&mut self.reader.texts, self.key);
         let word = cell::trim(text);
-        if *is_wanted && !word.is_empty() && (held.len() < MOST_PATHS || held.contains_key(path)) {
-            let (held, is_entry) = (held.entry(*path).or_default(), cell::exact(word).is_some());
-            held.has_addresses |= is_entry || cell::is_mistyped(word);
-            held.others += usize::from(!is_entry);
+        if *is_wanted && !word.is_empty() && (texts.len() < MOST_PATHS || texts.contains_key(path))
+        {
+            let (texts, is_entry) = (texts.entry(*path).or_default(), cell::exact(word).is_some());
+            texts.has_addresses |= is_entry || cell::is_mistyped(word);
+            texts.others += usize::from(!is_entry);
             let cause = || format!("`{:.40}`: {}", printable(name), cell::why_unreadable(word));
-            held.first_other = held.first_other.take().or_else(|| (!is_entry).then(cause));
+            texts.first_other = texts.first_other.take().or_else(|| (!is_entry).then(cause));
         }
         self.scalar(text).map_err(E::custom)
     }
@@ -233,7 +234,7 @@ impl<'de> Visitor<'de> for Node<'_, '_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         let Self { reader, record, key, in_array } = self;
         // One that no key names is a row, whose values speak of its own entries.
-        let (first, mut row) = (reader.around.len(), Record::default());
+        let (first, mut row) = (reader.around.len(), Fields::default());
         let record = if in_array { &mut row } else { record };
         while items.next_element_seed(Node { reader, record, key, in_array: true })?.is_some() {}
         reader.surround(first, row.around);
@@ -242,7 +243,7 @@ impl<'de> Visitor<'de> for Node<'_, '_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
         let reader = self.reader;
-        let mut whole = Record::default();
+        let mut whole = Fields::default();
         let first = reader.around.len();
         while let Some(mut name) = fields.next_key::<String>()? {
             name.truncate(clipped(&name).len());
@@ -251,7 +252,7 @@ impl<'de> Visitor<'de> for Node<'_, '_> {
             let named = reader.wanted.iter_mut().find(|(wanted, _)| *wanted == name);
             let is_wanted = named.map(|(_, is_met)| *is_met = true).is_some() || self.key.is_wanted;
             // The value of an address speaks of that entry alone.
-            let (entry, mut own) = (cell::exact(&name), Record::default());
+            let (entry, mut own) = (cell::exact(&name), Fields::default());
             let (record, name) =
                 if entry.is_some() { (&mut own, "") } else { (&mut whole, &*name) };
             entry

@@ -9,7 +9,7 @@ use crate::{
 use anyhow::{Result, bail, ensure};
 use limiter_policy::{
     feed::{Format, Reading},
-    network_set::{NetworkSet, Stretch},
+    network_set::{AddressRange, NetworkSet},
     text::printable,
 };
 
@@ -24,7 +24,7 @@ pub struct Listed {
     pub format: Format,
     pub(crate) labels: Labels,
     /// As the file has them, unmerged.
-    pub entries: Vec<Stretch>,
+    pub entries: Vec<AddressRange>,
     /// One for each of the first unreadable lines.
     pub problems: Vec<String>,
     unreadable: usize,
@@ -41,20 +41,20 @@ impl Listed {
         self.labels.names().take(SHOWN_COLUMNS).collect()
     }
 
-    pub(crate) fn add(&mut self, entry: Stretch) -> Result<()> {
+    pub(crate) fn add(&mut self, entry: AddressRange) -> Result<()> {
         check_room(self.entries.len())?;
         self.entries.extend(Some(entry).filter(counts));
         Ok(())
     }
 
     /// For a reader that has collected all entries itself.
-    pub(crate) fn set_entries(&mut self, entries: Vec<Stretch>) {
+    pub(crate) fn set_entries(&mut self, entries: Vec<AddressRange>) {
         self.entries = entries;
         self.entries.retain(counts);
     }
 
     /// For a word where only an entry can stand. One that is merely mistyped counts as unreadable.
-    pub(crate) fn parse(&mut self, word: &str, line: Line) -> Result<Option<Stretch>> {
+    pub(crate) fn parse(&mut self, word: &str, line: Line) -> Result<Option<AddressRange>> {
         let entry = cell::exact(cell::trim(word));
         if entry.is_none() {
             let is_mistyped = cell::is_broken_entry(word)
@@ -158,6 +158,6 @@ impl Listed {
 }
 
 /// Bogon lists have the mapped block. Sources in it are dropped anyway, and it is not all of IPv4.
-fn counts(entry: &Stretch) -> bool {
+fn counts(entry: &AddressRange) -> bool {
     Some(*entry) != cell::mapped_block()
 }

@@ -133,7 +133,7 @@ impl Content {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Record {
+pub struct FleetRecord {
     pub subject: Subject,
     /// Milliseconds on the server's clock.
     pub stamp: i64,
@@ -141,7 +141,7 @@ pub struct Record {
     pub json: String,
 }
 
-impl Record {
+impl FleetRecord {
     /// From a field of the server's hash.
     pub fn parse(subject: &[u8], value: &[u8]) -> Result<Self> {
         let (stamp, json) = str::from_utf8(value)?.split_once(' ').context("it has no stamp")?;
@@ -201,7 +201,7 @@ mod tests {
         ];
         let (lines, mut rules) = (formats.into_iter().flat_map(str::lines), Vec::new());
         for (subject, value) in lines.map(|line| line.split_once('\t').unwrap()) {
-            let record = Record::parse(subject.as_bytes(), value.as_bytes()).unwrap();
+            let record = FleetRecord::parse(subject.as_bytes(), value.as_bytes()).unwrap();
             let content = record.as_typed();
             assert_eq!(serde_json::to_string(&content).unwrap(), record.json);
             if let Some(json) = content.and_then(|content| content.rule) {

@@ -24,12 +24,12 @@ fn split(address: IpAddr) -> (usize, u128) {
 
 /// Consecutive addresses of one family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stretch {
+pub struct AddressRange {
     family: usize,
     range: Range,
 }
 
-impl Stretch {
+impl AddressRange {
     pub fn new(first: IpAddr, last: IpAddr) -> Option<Self> {
         let ((family, first), (last_family, last)) = (split(first), split(last));
         (family == last_family && first <= last)
@@ -95,7 +95,7 @@ impl Stretch {
     }
 }
 
-impl From<Network> for Stretch {
+impl From<Network> for AddressRange {
     fn from(network: Network) -> Self {
         let ((family, first), (_, last)) =
             (split(network.net().network()), split(network.net().broadcast()));
@@ -122,29 +122,29 @@ impl NetworkSet {
     }
 
     /// In order, IPv4 first.
-    pub fn stretches(&self) -> impl Iterator<Item = Stretch> {
+    pub fn address_ranges(&self) -> impl Iterator<Item = AddressRange> {
         (0..2).flat_map(move |family| {
-            self.families[family].iter().map(move |&range| Stretch { family, range })
+            self.families[family].iter().map(move |&range| AddressRange { family, range })
         })
     }
 
     pub fn networks(&self) -> impl Iterator<Item = Network> {
-        self.stretches().flat_map(Stretch::networks)
+        self.address_ranges().flat_map(AddressRange::networks)
     }
 
     pub fn network_count(&self) -> usize {
-        self.stretches().map(Stretch::network_count).sum()
+        self.address_ranges().map(AddressRange::network_count).sum()
     }
 
-    /// The parts of this set that lie in `stretch`.
+    /// The parts of this set that lie in `addresses`.
     pub fn within(
         &self,
-        Stretch { family, range: outer }: Stretch,
-    ) -> impl Iterator<Item = Stretch> {
+        AddressRange { family, range: outer }: AddressRange,
+    ) -> impl Iterator<Item = AddressRange> {
         let ranges = &self.families[family];
         let from = ranges.partition_point(|range| range.last < outer.first);
         ranges[from..].iter().take_while(move |range| range.first <= outer.last).map(move |range| {
-            Stretch {
+            AddressRange {
                 family,
                 range: Range {
                     first: range.first.max(outer.first),
@@ -160,17 +160,17 @@ impl NetworkSet {
 
     pub fn without(&self, holes: &Self) -> Self {
         let mut rest = Self::default();
-        for stretch in self.stretches() {
-            let kept = &mut rest.families[stretch.family];
-            let mut next = Some(stretch.range.first);
-            for Stretch { range: hole, .. } in holes.within(stretch) {
+        for addresses in self.address_ranges() {
+            let kept = &mut rest.families[addresses.family];
+            let mut next = Some(addresses.range.first);
+            for AddressRange { range: hole, .. } in holes.within(addresses) {
                 kept.extend(
                     next.filter(|&first| first < hole.first)
                         .map(|first| Range { first, last: hole.first - 1 }),
                 );
                 next = hole.last.checked_add(1);
             }
-            let last = stretch.range.last;
+            let last = addresses.range.last;
             kept.extend(next.filter(|&first| first <= last).map(|first| Range { first, last }));
         }
         rest
@@ -194,14 +194,14 @@ impl NetworkSet {
             let ends = bytes[family]
                 .chunks_exact(2 * WIDTHS[family])
                 .map(move |pair| pair.split_at(WIDTHS[family]));
-            ends.map(move |(first, last)| Stretch {
+            ends.map(move |(first, last)| AddressRange {
                 family,
                 range: Range { first: number(first), last: number(last) },
             })
         };
         (0..2)
             .flat_map(ranges)
-            .filter(|stretch| stretch.range.first <= stretch.range.last)
+            .filter(|addresses| addresses.range.first <= addresses.range.last)
             .collect()
     }
 }
@@ -213,8 +213,8 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn add(&mut self, addresses: impl Into<Stretch>) {
-        let Stretch { family, range } = addresses.into();
+    pub fn add(&mut self, addresses: impl Into<AddressRange>) {
+        let AddressRange { family, range } = addresses.into();
         self.families[family].push(range);
     }
 
@@ -234,7 +234,7 @@ impl Builder {
     }
 }
 
-impl<T: Into<Stretch>> FromIterator<T> for NetworkSet {
+impl<T: Into<AddressRange>> FromIterator<T> for NetworkSet {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         let mut builder = Builder::default();
         items.into_iter().for_each(|addresses| builder.add(addresses));
@@ -262,8 +262,8 @@ mod tests {
     #[test]
     fn networks_are_counted_without_being_listed() {
         let ends = || (0..40).chain(u128::MAX - 40..=u128::MAX).map(|n| IpAddr::V6(n.into()));
-        for stretch in ends().flat_map(|a| ends().filter_map(move |b| Stretch::new(a, b))) {
-            assert_eq!(stretch.network_count(), stretch.networks().count(), "{stretch:?}");
+        for addresses in ends().flat_map(|a| ends().filter_map(move |b| AddressRange::new(a, b))) {
+            assert_eq!(addresses.network_count(), addresses.networks().count(), "{addresses:?}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The strangers in a shortage, and which of them go first.
 
-use crate::{normal::Normal, repeats::Repeats, scores, seen::Seen, trial};
+use crate::{hold_out, normal::Normal, repeats::Repeats, scores, seen::Seen};
 use foldhash::HashSet;
 use limiter_common::{
     outcome::{Reason, RuleId},
@@ -72,7 +72,7 @@ struct Crowd {
     all: f64,
     repeats: Repeats,
     shapes_are_enough: bool,
-    next_trial: Time,
+    next_hold_out: Time,
 }
 
 impl Crowd {
@@ -125,10 +125,10 @@ impl Crowd {
         let of_shapes = (room - self.repeats.gone_first()).max(room / 2.0) / self.all;
         let fit = || scores::fit(&normal.shapes, &normal.first_packets, &flood, of_shapes);
         let scores = normal.is_ready().then(fit).flatten();
-        if scores.is_none() || now >= self.next_trial {
+        if scores.is_none() || now >= self.next_hold_out {
             self.shapes_are_enough =
-                scores.is_some() && trial::lets_newcomers_in(normal, &flood, of_shapes);
-            self.next_trial = now
+                scores.is_some() && hold_out::lets_newcomers_in(normal, &flood, of_shapes);
+            self.next_hold_out = now
                 + if self.shapes_are_enough || scores.is_none() {
                     SHAPES_TRUSTED
                 } else {

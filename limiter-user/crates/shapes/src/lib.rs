@@ -3,6 +3,7 @@
 
 mod crowd;
 mod flowspec;
+mod hold_out;
 mod learner;
 mod marks;
 mod normal;
@@ -10,7 +11,6 @@ mod repeats;
 mod scores;
 mod seen;
 mod signature;
-mod trial;
 pub mod tunnel_peers;
 
 pub use crowd::{Crowds, LIFETIME, UPDATE_INTERVAL};

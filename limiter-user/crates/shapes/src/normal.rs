@@ -115,7 +115,7 @@ impl Normal {
         renew(&mut self.shapes, KEPT, picks, memory, random);
     }
 
-    /// Whether `holds` for a telling part of newcomers' first packets, however little of all traffic they are.
+    /// Whether `holds` for a significant part of newcomers' first packets, however little of all traffic they are.
     pub fn has_many_first_packets(&self, holds: impl Fn(&Shape) -> bool) -> bool {
         let count = self.first_packets.iter().filter(|shape| holds(shape)).count();
         count >= 3 && 20 * count >= self.first_packets.len()

@@ -8,7 +8,7 @@ mod report;
 mod shedder;
 mod survey;
 
-pub use capture::{Capture, Wanted};
+pub use capture::{Capture, Incoming};
 pub use memory::Simulator;
 pub use replay::{SEED, compile_offline, run};
 pub use report::{Report, RuleReport, SourceReport};

@@ -10,7 +10,7 @@ use limiter_common::{
         account::Account,
         bucket::{BYTES_PER_COST, Budget, Charge, Demand, Unit},
         hash::Salt,
-        held::Held,
+        open_connections::OpenConnections,
         record::Record,
         shortage::Shortage,
     },
@@ -154,7 +154,7 @@ impl Reader<'_> {
         });
         let max_connections = (rule.max_connections != 0)
             .then(|| connections::allowance(rule, self.multiplier.into()));
-        let held = Held(
+        let held = OpenConnections(
             self.maps.account(connections::holder(self.policy.hash_source(self.address), rule)),
         );
         let connections = max_connections.map(|_| held.count(self.now));

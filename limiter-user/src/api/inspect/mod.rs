@@ -4,7 +4,7 @@ mod balance;
 
 use crate::{
     engine::{Engine, Handle},
-    server::{Method, Refusal, Routes},
+    server::{ApiError, Method, Routes},
 };
 use anyhow::Result;
 use axum::{
@@ -30,7 +30,7 @@ pub fn add_to(api: &mut Routes) {
 async fn answer(
     State(engine): State<Handle>,
     Path(address): Path<IpAddr>,
-) -> Result<(impl IntoResponseParts, Json<Inspection>), Refusal> {
+) -> Result<(impl IntoResponseParts, Json<Inspection>), ApiError> {
     let inspection = engine.ask(move |engine| inspect(engine, address.to_canonical())).await?;
     let wait = inspection.retry_after_seconds.filter(|&seconds| seconds > 0.0);
     Ok((AppendHeaders(wait.map(|seconds| (RETRY_AFTER, seconds.ceil() as u64))), Json(inspection)))
@@ -64,10 +64,10 @@ fn feeds_around(filter: &Filter, address: IpAddr) -> Vec<ListedFeed> {
 fn inspect(engine: &mut Engine, address: IpAddr) -> Result<Inspection> {
     let source = engine.filter.config().source_of(address);
     let listing = engine.filter.listing(address);
-    let (watch, filter) = (&mut engine.features.traffic, &engine.filter);
-    watch.collect(filter);
-    let recent_drops = watch.samples.drops_of(source, filter);
-    let repeats = watch.samples.shows_repeat(source, filter);
+    let (monitor, filter) = (&mut engine.features.traffic, &engine.filter);
+    monitor.collect(filter);
+    let recent_drops = monitor.samples.drops_of(source, filter);
+    let repeats = monitor.samples.shows_repeat(source, filter);
     let bans: Vec<_> = engine
         .features
         .bans

@@ -53,7 +53,8 @@ struct Copy {
 
 impl Copy {
     fn new(all: Arc<NetworkSet>, protected: &NetworkSet) -> Self {
-        let left_out = protected.stretches().flat_map(|stretch| all.within(stretch)).collect();
+        let left_out =
+            protected.address_ranges().flat_map(|addresses| all.within(addresses)).collect();
         Self { entries: all.network_count(), all, left_out: Arc::new(left_out) }
     }
 }

@@ -6,7 +6,7 @@ use limiter_policy::{
     added::AddedRule,
     clock::Timestamp,
     entry::{Entry, Origin},
-    fleet_record::{Content, Record, Subject},
+    fleet_record::{Content, FleetRecord, Subject},
     overrides::{Override, Setting},
     rule::{Mode, Rule},
 };
@@ -14,33 +14,33 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 const MAX_OVERRIDES: usize = 1000;
-const HELD_BACK: &str = "fleet-held-back";
-const MAX_HELD_BACK: usize = 100;
+const NOT_TAKEN: &str = "fleet-held-back";
+const MAX_NOT_TAKEN: usize = 100;
 
 /// The records that this host has not applied.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct HeldBack(pub BTreeMap<Subject, Refusal>);
+pub struct NotTaken(pub BTreeMap<Subject, Obstacle>);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Refusal {
+pub struct Obstacle {
     pub cause: String,
     pub expires: Option<Timestamp>,
     pub is_of_removal: bool,
 }
 
-impl HeldBack {
+impl NotTaken {
     pub fn stored(filter: &Filter) -> Result<Self> {
-        filter.store().document(HELD_BACK)
+        filter.store().document(NOT_TAKEN)
     }
 
     pub fn store_with(self, change: &mut Change) {
-        change.write(move |store| store.put_document(HELD_BACK, &self));
+        change.write(move |store| store.put_document(NOT_TAKEN, &self));
     }
 
-    /// Applies those that are news, and gives a line for each that is held back.
+    /// Applies those that are news, and gives a line for each that is not taken.
     pub fn take(
         &mut self,
-        records: Vec<Record>,
+        records: Vec<FleetRecord>,
         host_id: &str,
         filter: &mut Filter,
     ) -> Result<Vec<String>> {
@@ -63,7 +63,7 @@ impl HeldBack {
 
     fn take_plain(
         &mut self,
-        records: Vec<Record>,
+        records: Vec<FleetRecord>,
         host_id: &str,
         filter: &mut Filter,
     ) -> Result<Vec<String>> {
@@ -95,7 +95,7 @@ impl HeldBack {
     /// the guard refuses it, all stays as it is.
     fn take_guarded(
         &mut self,
-        record: Record,
+        record: FleetRecord,
         host_id: &str,
         filter: &mut Filter,
     ) -> Result<Vec<String>> {
@@ -109,32 +109,32 @@ impl HeldBack {
         })
     }
 
-    /// Stores each record with the change, and why it is held back, if it is.
+    /// Stores each record with the change, and why it is not taken, if it is.
     fn commit(
         &mut self,
         mut change: Change,
-        records: Vec<(Record, Option<String>)>,
+        records: Vec<(FleetRecord, Option<String>)>,
         filter: &mut Filter,
     ) -> Result<Vec<String>> {
-        let mut held_back = self.clone();
-        held_back.0.retain(|_, refusal| filter.now().is_before(refusal.expires));
+        let mut not_taken = self.clone();
+        not_taken.0.retain(|_, obstacle| filter.now().is_before(obstacle.expires));
         for (record, cause) in records {
             let (subject, content) = (&record.subject, record.content(filter.now()));
-            held_back.0.remove(subject);
+            not_taken.0.remove(subject);
             if let Some(cause) = cause {
                 change
                     .warnings
                     .push(format!("the fleet's `{subject}` is not applied on this host: {cause}"));
                 let (is_of_removal, expires) =
                     (content.is_none(), content.and_then(|it| it.expires));
-                let refusal = (subject.clone(), Refusal { cause, expires, is_of_removal });
-                held_back.0.extend((held_back.0.len() < MAX_HELD_BACK).then_some(refusal));
+                let obstacle = (subject.clone(), Obstacle { cause, expires, is_of_removal });
+                not_taken.0.extend((not_taken.0.len() < MAX_NOT_TAKEN).then_some(obstacle));
             }
             change.write(move |store| store.put_fleet_record(&record));
         }
-        held_back.clone().store_with(&mut change);
+        not_taken.clone().store_with(&mut change);
         let warnings = filter.commit(change, Durability::Stored)?;
-        *self = held_back;
+        *self = not_taken;
         Ok(warnings)
     }
 }
@@ -148,7 +148,7 @@ pub fn rules_and_modes(filter: &Filter) -> Vec<Subject> {
 }
 
 fn guarded_change(
-    record: &Record,
+    record: &FleetRecord,
     typed: &Content,
     host_id: &str,
     filter: &Filter,

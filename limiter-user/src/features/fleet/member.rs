@@ -1,7 +1,7 @@
 //! This host as a member of its fleet.
 
 use super::{
-    applying::{HeldBack, put, rules_and_modes},
+    applying::{NotTaken, put, rules_and_modes},
     budgets::Shared,
     server::Server,
 };
@@ -10,7 +10,7 @@ use anyhow::Result;
 use limiter_engine::{Durability, Event, Feature, Filter, Snapshot};
 use limiter_policy::{
     entry::Origin,
-    fleet_record::{Record, Subject},
+    fleet_record::{FleetRecord, Subject},
     overrides::Override,
 };
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,7 @@ pub fn host_id(filter: &Filter) -> Result<String> {
 #[derive(Default)]
 pub struct Member {
     pub server: Option<Arc<Server>>,
-    held_back: HeldBack,
+    not_taken: NotTaken,
 }
 
 impl Member {
@@ -47,37 +47,37 @@ impl Member {
             });
             membership = Membership { fleet, host_id: format!("{:016x}", getrandom::u64()?) };
             let mut change = filter.change();
-            for Record { subject, .. } in filter.store().fleet_records()? {
+            for FleetRecord { subject, .. } in filter.store().fleet_records()? {
                 put(&subject, None, &mut change)?;
                 change.write(move |store| store.remove_fleet_record(&subject));
             }
-            HeldBack::default().store_with(&mut change);
+            NotTaken::default().store_with(&mut change);
             let joined = membership.clone();
             change.write(move |store| store.put_document(MEMBERSHIP, &joined));
             filter.commit(change, Durability::Stored)?;
         }
-        self.held_back = HeldBack::stored(filter)?;
+        self.not_taken = NotTaken::stored(filter)?;
         self.server = config.map(|config| Arc::new(Server::new(config, membership.host_id)));
         Ok(())
     }
 
-    /// Applies the records that are news, and gives a line for each that is held back.
+    /// Applies the records that are news, and gives a line for each that is not taken.
     pub fn take_records(
         &mut self,
-        records: Vec<Record>,
+        records: Vec<FleetRecord>,
         filter: &mut Filter,
     ) -> Result<Vec<String>> {
-        self.held_back.take(records, &host_id(filter)?, filter)
+        self.not_taken.take(records, &host_id(filter)?, filter)
     }
 
     /// A line for each shared change that is not in force here.
     fn not_taken(&self, filter: &Filter) -> Vec<String> {
         let in_force = rules_and_modes(filter);
-        let held_back = self.held_back.0.iter().filter_map(|(subject, refusal)| {
-            let still_matters = !refusal.is_of_removal || in_force.contains(subject);
-            let what = if refusal.is_of_removal { "the removal of " } else { "" };
-            (still_matters && filter.now().is_before(refusal.expires))
-                .then(|| format!("{what}`{subject}`: {}", refusal.cause))
+        let not_taken = self.not_taken.0.iter().filter_map(|(subject, obstacle)| {
+            let still_matters = !obstacle.is_of_removal || in_force.contains(subject);
+            let what = if obstacle.is_of_removal { "the removal of " } else { "" };
+            (still_matters && filter.now().is_before(obstacle.expires))
+                .then(|| format!("{what}`{subject}`: {}", obstacle.cause))
         });
         let modes = || filter.wanted().overrides.iter().filter(|it| it.setting.budget().is_none());
         let is_hidden = |shared: &&Override| {
@@ -88,7 +88,7 @@ impl Member {
                 })
         };
         let hidden = modes().filter(is_hidden);
-        held_back
+        not_taken
             .chain(hidden.map(|it| format!("`{}`: its own mode lies on top", it.setting)))
             .collect()
     }
@@ -105,7 +105,7 @@ impl Member {
 }
 
 /// All that this host knows, after forgetting old removals.
-pub fn own_records(filter: &Filter) -> Result<Vec<Record>> {
+pub fn own_records(filter: &Filter) -> Result<Vec<FleetRecord>> {
     let mut records = filter.store().fleet_records()?;
     let transaction = filter.store().begin()?;
     let mut old = records.extract_if(.., |record| record.may_be_forgotten(filter.now()));

@@ -4,7 +4,7 @@ use super::connection::{Connection, Node, TIMEOUT, within};
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::join_all;
 use limiter_api::fleet::FleetHost;
-use limiter_policy::{fleet::FleetConfig, fleet_record::Record};
+use limiter_policy::{fleet::FleetConfig, fleet_record::FleetRecord};
 use redis::{Cmd, FromRedisValue, Script, ScriptInvocation};
 use std::{
     collections::BTreeSet,
@@ -117,7 +117,7 @@ impl Server {
     }
 
     /// Gives the records with the stamps that they have now.
-    pub async fn write(&self, action: Action, records: &[Record]) -> Result<Vec<Record>> {
+    pub async fn write(&self, action: Action, records: &[FleetRecord]) -> Result<Vec<FleetRecord>> {
         let mut script = self.records(["change", "restore", "forget"][action as usize]);
         records.iter().for_each(|record| {
             _ = script.arg(record.subject.to_string()).arg(record.stamp).arg(&record.json)
@@ -126,17 +126,21 @@ impl Server {
         Ok(records
             .iter()
             .zip(stamps)
-            .map(|(record, stamp)| Record { stamp, ..record.clone() })
+            .map(|(record, stamp)| FleetRecord { stamp, ..record.clone() })
             .collect())
     }
 
     /// The next page of changes, and the place after it.
-    pub async fn pull(&self, own_name: &str, serial: u64) -> Result<(Cursor, Vec<Result<Record>>)> {
+    pub async fn pull(
+        &self,
+        own_name: &str,
+        serial: u64,
+    ) -> Result<(Cursor, Vec<Result<FleetRecord>>)> {
         let mut script = self.records("pull");
         script.arg(&self.host_id).arg(own_name).arg(serial);
         let (epoch, serial, changes): (_, _, Vec<[Vec<u8>; 2]>) = self.run(&script).await?;
         let parse = |[subject, value]: &[Vec<u8>; 2]| {
-            Record::parse(subject, value)
+            FleetRecord::parse(subject, value)
                 .with_context(|| String::from_utf8_lossy(subject).into_owned())
         };
         Ok((Cursor { epoch, serial }, changes.iter().map(parse).collect()))

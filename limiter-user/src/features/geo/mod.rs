@@ -1,13 +1,13 @@
 //! Follows the `geo` databases, and keeps the last good copy of each.
 
-mod followed;
+mod file;
 
 use crate::features::{
     metrics::{Scrape, labels},
     report::Report,
 };
 use anyhow::{Result, bail, ensure};
-use followed::{Followed, GoodCopy, version};
+use file::{GeoFile, GoodCopy, version};
 use limiter_api::status::Status;
 use limiter_engine::{Change, Durability, Event, Feature, Filter, Occasion, Snapshot};
 use limiter_geo::Atlas;
@@ -22,25 +22,25 @@ use tracing::info;
 
 #[derive(Default)]
 pub struct Geo {
-    files: BTreeMap<PathBuf, Followed>,
+    files: BTreeMap<PathBuf, GeoFile>,
     /// At most one file is read at a time, away from the engine.
-    reading: Option<(PathBuf, JoinHandle<Followed>)>,
+    reading: Option<(PathBuf, JoinHandle<GeoFile>)>,
     /// The databases that the filter could not take, and why.
     refused: Option<(Arc<Atlas>, String)>,
 }
 
-fn atlas_of(files: &BTreeMap<PathBuf, Followed>, config: &Config) -> Atlas {
+fn atlas_of(files: &BTreeMap<PathBuf, GeoFile>, config: &Config) -> Atlas {
     config.geo.iter().filter_map(|path| files.get(path)?.latest()).collect()
 }
 
-fn warnings(files: &BTreeMap<PathBuf, Followed>, atlas: &Atlas, config: &Config) -> Vec<String> {
+fn warnings(files: &BTreeMap<PathBuf, GeoFile>, atlas: &Atlas, config: &Config) -> Vec<String> {
     let of_files = config.geo.iter().filter_map(|path| files.get(path)?.warning());
     of_files.chain(atlas.warnings(config)).collect()
 }
 
 /// Reads the files that have changed, so that they come into force with the rules that name them.
 fn read_into(
-    files: &mut BTreeMap<PathBuf, Followed>,
+    files: &mut BTreeMap<PathBuf, GeoFile>,
     change: &mut Change,
     keeps: bool,
 ) -> Result<()> {
@@ -68,7 +68,7 @@ fn read_into(
 
 /// Without its database, a policy of "only this country" would drop that country too.
 fn check_complete(
-    files: &BTreeMap<PathBuf, Followed>,
+    files: &BTreeMap<PathBuf, GeoFile>,
     atlas: &Atlas,
     config: &Config,
 ) -> Result<()> {
@@ -92,7 +92,7 @@ impl Geo {
         if let Some((path, thread)) = self.reading.take_if(|(_, thread)| thread.is_finished()) {
             // If the file has changed again, a reload may have read the later one.
             let file = thread.join().ok().filter(|file| file.read == version(&path));
-            log_warnings(&Vec::from_iter(file.as_ref().and_then(Followed::warning)));
+            log_warnings(&Vec::from_iter(file.as_ref().and_then(GeoFile::warning)));
             self.files.extend(file.map(|file| (path, file)));
         }
         for path in &config.geo {
@@ -146,7 +146,7 @@ impl Geo {
         let mut warnings = warnings(&self.files, &filter.wanted().atlas, config);
         warnings.extend(self.refused.as_ref().map(|(_, warning)| warning.clone()));
         let is_bad =
-            |it: &Followed| it.problem.is_some() || self.refused.is_some() && it.is_waiting();
+            |it: &GeoFile| it.problem.is_some() || self.refused.is_some() && it.is_waiting();
         let is_stale = |path| self.files.get(path).is_none_or(is_bad);
         let stale = config.geo.iter().map(|path| (path.display().to_string(), is_stale(path)));
         State { warnings, stale: stale.collect() }

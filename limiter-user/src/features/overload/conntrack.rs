@@ -21,14 +21,14 @@ struct Reading {
 }
 
 #[derive(Default)]
-pub struct Table {
+pub struct Gauge {
     last: Option<Reading>,
     /// The entries that are asked for in a second, beyond those that expire.
     demand: f64,
     lowest: Option<Rank>,
 }
 
-impl Table {
+impl Gauge {
     /// `refused` are the packets that have had no entry so far.
     pub fn follow(&mut self, refused: u64, shared: &Conntrack, now: Time) {
         let Some((entries, most)) = conntrack::usage() else { return };
@@ -83,7 +83,7 @@ mod tests {
 
     /// Each step is a tenth of a second, with the entries of 100,000 and the packets dropped so far.
     fn lowest_after(steps: impl IntoIterator<Item = (u64, u32)>) -> Option<Rank> {
-        let mut table = Table::default();
+        let mut table = Gauge::default();
         for (step, (entries, dropped)) in (0..).zip(steps) {
             let free = 100_000 - entries;
             table.advance(Reading {

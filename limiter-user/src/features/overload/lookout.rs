@@ -1,7 +1,7 @@
 //! Looks at the watches and counts ten times a second, in the background.
 
 use super::{
-    conntrack::Table,
+    conntrack::Gauge,
     situation::{Observer, Situation},
 };
 use crate::{failing::Failing, features::background};
@@ -31,7 +31,7 @@ struct Post {
     /// Nothing until the first policy is in force.
     is_on: Option<bool>,
     failing: Failing,
-    conntrack: Table,
+    conntrack: Gauge,
     observer: Observer,
 }
 
@@ -43,7 +43,7 @@ impl Lookout {
             clock: filter.wanted().clock,
             is_on: None,
             failing: Failing::default(),
-            conntrack: Table::default(),
+            conntrack: Gauge::default(),
             observer: Observer::default(),
         };
         let lookout = Self(Arc::new(Shared { post: post.into(), situation: Mutex::default() }));

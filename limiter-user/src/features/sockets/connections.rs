@@ -6,7 +6,7 @@ use limiter_common::{
     conversations::key_of,
     state::{
         hash::Hash,
-        held::{Held, UNCONFIRMED},
+        open_connections::{OpenConnections, UNCONFIRMED},
     },
     time::SECOND,
     wire::packet::Packet,
@@ -68,7 +68,7 @@ impl Counts {
         let until = now + kernel_time(pause) + UNCONFIRMED;
         counts.retain(|&holder, Count { sockets, own_flows, forwarded }| {
             let count = *sockets.max(own_flows) + *forwarded;
-            Held(maps.account(Hash(holder))).confirm(count, now, until);
+            OpenConnections(maps.account(Hash(holder))).confirm(count, now, until);
             count > 0
         });
     }

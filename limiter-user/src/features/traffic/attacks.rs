@@ -20,12 +20,12 @@ pub struct Attacks {
     /// Those that go on, and those that have ended but may resume.
     open: Vec<Ongoing>,
     reports: Reports,
-    listing: Arc<Listing>,
+    listing: Arc<AttackList>,
 }
 
 /// All attacks, as of the last second.
 #[derive(Default)]
-pub struct Listing {
+pub struct AttackList {
     /// The newest first.
     pub attacks: Vec<Attack>,
     /// The ids of those that go on or may resume.
@@ -45,7 +45,7 @@ impl Attacks {
         attacks
     }
 
-    pub fn listing(&self) -> &Arc<Listing> {
+    pub fn listing(&self) -> &Arc<AttackList> {
         &self.listing
     }
 
@@ -57,7 +57,7 @@ impl Attacks {
         let mut attacks = Vec::from_iter(self.reports().map(|report| report.attack.clone()));
         attacks.sort_by_key(|attack| Reverse(attack.id));
         let open = self.open.iter().map(|ongoing| ongoing.report.attack.id).collect();
-        self.listing = Arc::new(Listing { attacks, open });
+        self.listing = Arc::new(AttackList { attacks, open });
     }
 
     pub fn count(&mut self, readings: &TrafficByRule) {

@@ -5,13 +5,13 @@ mod capture;
 mod evidence;
 mod intake;
 mod learning;
+mod monitor;
 mod ongoing;
 mod rates;
 mod reports;
 mod samples;
 pub mod top;
-mod watch;
 
-pub use attacks::Listing;
+pub use attacks::AttackList;
+pub use monitor::{Monitor, Summary};
 pub use reports::AttackReport;
-pub use watch::{Situation, Watch};

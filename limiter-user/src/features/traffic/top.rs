@@ -15,7 +15,7 @@ use std::{hash::Hash, net::IpAddr};
 const SHOWN: usize = 20;
 const SHOWN_TARGETS: usize = 5;
 /// With fewer, a source cannot be told from one forged packet that happened to be picked.
-const TELLING_SAMPLES: u64 = 3;
+const ENOUGH_SAMPLES: u64 = 3;
 /// Packets a second from which it matters whether one source dominates, and the share that does.
 const BUSY: f64 = 1000.0;
 const DOMINANT: f64 = 0.05;
@@ -63,8 +63,8 @@ impl Window<'_> {
         self.seen
             .iter()
             .for_each(|seen| sums.entry((key(seen), seen.outcome.rule)).or_default().add(seen));
-        let telling = sums.into_iter().filter(|(_, sum)| sum.samples >= self.least_samples);
-        let mut rest: Vec<_> = telling.map(|(key, sum)| (key, sum.flow(self.seconds))).collect();
+        let sampled = sums.into_iter().filter(|(_, sum)| sum.samples >= self.least_samples);
+        let mut rest: Vec<_> = sampled.map(|(key, sum)| (key, sum.flow(self.seconds))).collect();
         let mut heaviest = Vec::new();
         for rate in [Flow::refused, |flow: Flow| flow.passed_per_second] {
             rest.sort_by(|a, b| rate(b.1).total_cmp(&rate(a.1)).then(a.0.cmp(&b.0)));
@@ -114,8 +114,7 @@ pub fn top(seen: &[Seen], seconds: f64, filter: &Filter) -> Top {
     let mut repeats = Sum::default();
     seen.iter().filter(|seen| seen.repeat != Repeat::NONE).for_each(|seen| repeats.add(seen));
     let is_exact = total.packets.iter().sum::<u64>() == total.samples;
-    let window =
-        Window { seen, seconds, least_samples: if is_exact { 1 } else { TELLING_SAMPLES } };
+    let window = Window { seen, seconds, least_samples: if is_exact { 1 } else { ENOUGH_SAMPLES } };
     let talkers = |network_of: &dyn Fn(IpAddr) -> Network| {
         let talker = |((source, id), flow): ((Network, _), _)| Talker {
             source,

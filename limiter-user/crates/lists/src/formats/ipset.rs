@@ -7,7 +7,7 @@ use crate::{
     listed::Listed,
 };
 use anyhow::{Result, bail, ensure};
-use limiter_policy::network_set::{NetworkSet, Stretch};
+use limiter_policy::network_set::{AddressRange, NetworkSet};
 use std::collections::BTreeMap;
 
 /// Each has a number after it. A timeout is what was left when the set was printed.
@@ -23,7 +23,7 @@ const MAX_WITH_EXCEPTIONS: usize = 1_000_000;
 #[derive(Default)]
 struct Sets<'a> {
     numbers: BTreeMap<&'a str, u32>,
-    members: Vec<Stretch>,
+    members: Vec<AddressRange>,
     /// For each member, the number of its set and whether it is an exception.
     roles: Vec<(u32, bool)>,
 }
@@ -133,25 +133,29 @@ pub fn read_list(text: &str, listed: &mut Listed) -> Result<()> {
 }
 
 /// In an ipset, the smallest network around an address decides whether it is an exception.
-fn most_specific(mut entries: Vec<(Stretch, bool)>) -> Vec<Stretch> {
+fn most_specific(mut entries: Vec<(AddressRange, bool)>) -> Vec<AddressRange> {
     if entries.iter().all(|(_, is_exception)| !is_exception) {
         return entries.into_iter().map(|(entry, _)| entry).collect();
     }
-    let rank = |&(entry, is_exception): &(Stretch, bool)| {
+    let rank = |&(entry, is_exception): &(AddressRange, bool)| {
         ((entry.range().last - entry.range().first).leading_zeros(), is_exception)
     };
     entries.sort_by_key(rank);
     let layers: Vec<_> = entries.chunk_by(|a, b| rank(a) == rank(b)).collect();
-    uncovered(&layers).stretches().collect()
+    uncovered(&layers).address_ranges().collect()
 }
 
 /// The members that no later layer excepts. Merging halves spares a pass over all for each layer.
-fn uncovered(layers: &[&[(Stretch, bool)]]) -> NetworkSet {
+fn uncovered(layers: &[&[(AddressRange, bool)]]) -> NetworkSet {
     if layers.len() < 2 {
         let members = layers.iter().copied().flatten().filter(|(_, is_exception)| !is_exception);
         return members.map(|(member, _)| *member).collect();
     }
     let (wide, narrow) = layers.split_at(layers.len() / 2);
     let covered = narrow.iter().copied().flatten().map(|(member, _)| *member).collect();
-    uncovered(wide).without(&covered).stretches().chain(uncovered(narrow).stretches()).collect()
+    uncovered(wide)
+        .without(&covered)
+        .address_ranges()
+        .chain(uncovered(narrow).address_ranges())
+        .collect()
 }

@@ -20,7 +20,7 @@ const HOW_TO_CHOOSE: &str = "choose with --interface, or take all with --interfa
 
 /// The interfaces whose packets are to count.
 #[derive(Default)]
-pub struct Wanted {
+pub struct Incoming {
     /// As the capture calls them. Without any, they are found.
     pub names: Vec<String>,
     /// Those of the named or else the configured interfaces on this host, which may have made the
@@ -31,7 +31,7 @@ pub struct Wanted {
     pub inside: Vec<Network>,
 }
 
-impl Wanted {
+impl Incoming {
     pub(super) fn is_everything(&self) -> bool {
         self.names.iter().any(|name| name == "any")
     }
@@ -65,7 +65,7 @@ struct Entrance {
 pub struct EntranceId(usize);
 
 pub struct Entrances<'a> {
-    wanted: &'a Wanted,
+    wanted: &'a Incoming,
     private: Vec<Network>,
     ids: HashMap<(usize, u32, Option<Cooked>), EntranceId>,
     all: Vec<Entrance>,
@@ -73,7 +73,7 @@ pub struct Entrances<'a> {
 }
 
 impl<'a> Entrances<'a> {
-    pub fn new(wanted: &'a Wanted) -> Self {
+    pub fn new(wanted: &'a Incoming) -> Self {
         let private = reserved::private().chain(wanted.inside.iter().copied()).collect();
         Self { wanted, private, ids: HashMap::default(), all: Vec::new(), best: Evidence::Nothing }
     }
@@ -163,7 +163,7 @@ impl<'a> Entrances<'a> {
 }
 
 impl Entrance {
-    fn new(interface: Interface, cooked: Option<Cooked>, wanted: &Wanted) -> Self {
+    fn new(interface: Interface, cooked: Option<Cooked>, wanted: &Incoming) -> Self {
         let name = match cooked {
             Some(Cooked::Loopback) => "lo".to_owned(),
             Some(Cooked::Index(index)) => index.to_string(),

@@ -34,7 +34,7 @@ pub struct Interface<'a> {
     pub is_one_of_several: bool,
 }
 
-pub struct Record<'a> {
+pub struct CapturedPacket<'a> {
     pub interface: Interface<'a>,
     pub time: Duration,
     pub bytes: &'a [u8],
@@ -46,7 +46,7 @@ pub struct Record<'a> {
 /// file early, if one did.
 pub fn read(
     input: impl Read,
-    visit: impl FnMut(Option<Record>) -> Result<()>,
+    visit: impl FnMut(Option<CapturedPacket>) -> Result<()>,
 ) -> Result<Option<Error>> {
     let (magic, input) = with_magic(unpacked(input)?)?;
     if magic == PCAPNG_MAGIC {
@@ -77,7 +77,7 @@ fn unpacked<'a>(input: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
 
 fn read_pcap(
     mut reader: PcapReader<impl Read>,
-    mut visit: impl FnMut(Option<Record>) -> Result<()>,
+    mut visit: impl FnMut(Option<CapturedPacket>) -> Result<()>,
 ) -> Result<Option<Error>> {
     let header = reader.header();
     let unit = if header.ts_resolution == PcapTsResolution::NanoSecond { 1 } else { 1000 };
@@ -96,14 +96,14 @@ fn read_pcap(
         let time = Duration::from_secs(packet.ts_sec.into())
             + Duration::from_nanos(u64::from(packet.ts_frac) * unit);
         let (bytes, original_len) = (&*packet.data, packet.orig_len);
-        visit(Some(Record { interface, time, bytes, original_len, is_outgoing: false }))?;
+        visit(Some(CapturedPacket { interface, time, bytes, original_len, is_outgoing: false }))?;
     }
     Ok(None)
 }
 
 fn read_pcapng(
     mut reader: PcapNgReader<impl Read>,
-    mut visit: impl FnMut(Option<Record>) -> Result<()>,
+    mut visit: impl FnMut(Option<CapturedPacket>) -> Result<()>,
 ) -> Result<Option<Error>> {
     let mut section = 0;
     while let Some(block) = reader.next_block() {
@@ -121,7 +121,7 @@ fn read_pcapng(
                     is_one_of_several: all.len() > 1,
                 });
                 let is_outbound = |option: &_| matches!(option, EnhancedPacketOption::Flags(flags) if flags & 3 == OUTBOUND);
-                visit(interface.map(|interface| Record {
+                visit(interface.map(|interface| CapturedPacket {
                     interface,
                     time: packet.timestamp,
                     bytes: &packet.data,

@@ -7,11 +7,11 @@ mod recorded;
 #[cfg(test)]
 mod tests;
 
-pub use entrances::Wanted;
+pub use entrances::Incoming;
 
 use anyhow::{Result, bail};
 use entrances::{EntranceId, Entrances};
-use file::Record;
+use file::CapturedPacket;
 use foldhash::{HashMap, fast::FixedState};
 use limiter_policy::text::count;
 use order::{Clocks, Timeline, Waiting};
@@ -21,7 +21,7 @@ use std::{hash::BuildHasher, io::Read, time::Duration};
 
 pub struct Capture<'a> {
     pub input: &'a mut dyn Read,
-    pub wanted: &'a Wanted,
+    pub wanted: &'a Incoming,
 }
 
 pub struct Summary {
@@ -99,8 +99,9 @@ struct Replay<'a, V> {
 }
 
 impl<V: FnMut(Duration, &Recorded)> Replay<'_, V> {
-    fn add(&mut self, record: Option<Record>) -> Result<()> {
-        let Some(Record { interface, time, bytes, original_len, is_outgoing }) = record else {
+    fn add(&mut self, record: Option<CapturedPacket>) -> Result<()> {
+        let Some(CapturedPacket { interface, time, bytes, original_len, is_outgoing }) = record
+        else {
             self.skipped.incomplete += 1;
             return Ok(());
         };

@@ -41,7 +41,7 @@ fn pcapng(links: &[DataLink], packets: Vec<(u32, u64, Vec<u8>)>) -> Vec<u8> {
 }
 
 /// Gives each packet as its time and source, and then the warnings.
-fn replayed(file: &[u8], wanted: &Wanted) -> Result<(String, String)> {
+fn replayed(file: &[u8], wanted: &Incoming) -> Result<(String, String)> {
     let mut seen = Vec::new();
     let summary = Capture { input: &mut { file }, wanted }.replay(|time, frame| {
         let mut packet = Packet::default();
@@ -56,17 +56,18 @@ fn interfaces_are_merged_by_time_and_only_a_step_within_one_is_a_step() {
     let from = |interface, time| (interface, time, udp(&format!("192.0.2.{interface}"), HOST));
     let batches = vec![from(0, 200), from(0, 900), from(1, 0), from(1, 500)];
     let (seen, warnings) =
-        replayed(&pcapng(&[DataLink::RAW; 2], batches), &Wanted::default()).unwrap();
+        replayed(&pcapng(&[DataLink::RAW; 2], batches), &Incoming::default()).unwrap();
     assert_eq!(seen, "0 192.0.2.1, 200 192.0.2.0, 500 192.0.2.1, 900 192.0.2.0");
     assert_eq!(warnings, "");
 
     let step = vec![from(0, 5000), from(0, 6000), from(0, 0), from(0, 300)];
-    let (seen, warnings) = replayed(&pcapng(&[DataLink::RAW], step), &Wanted::default()).unwrap();
+    let (seen, warnings) = replayed(&pcapng(&[DataLink::RAW], step), &Incoming::default()).unwrap();
     assert_eq!(seen, "0 192.0.2.0, 1000 192.0.2.0, 1000 192.0.2.0, 1300 192.0.2.0");
     assert!(warnings.contains("steps back 1 time"), "{warnings}");
 
     let after_step = vec![from(0, 5000), from(0, 0), from(1, 100), from(0, 300)];
-    let (seen, _) = replayed(&pcapng(&[DataLink::RAW; 2], after_step), &Wanted::default()).unwrap();
+    let (seen, _) =
+        replayed(&pcapng(&[DataLink::RAW; 2], after_step), &Incoming::default()).unwrap();
     assert_eq!(seen, "0 192.0.2.0, 0 192.0.2.0, 100 192.0.2.1, 300 192.0.2.0");
 }
 
@@ -76,7 +77,7 @@ fn what_comes_too_late_to_be_sorted_is_counted() {
     let packets = (0..140).map(|n| (0, 1000 + n, large.clone()));
     let packets = packets.chain([(1, 0, udp("192.0.2.2", HOST))]).collect();
     let (_, warnings) =
-        replayed(&pcapng(&[DataLink::RAW; 2], packets), &Wanted::default()).unwrap();
+        replayed(&pcapng(&[DataLink::RAW; 2], packets), &Incoming::default()).unwrap();
     assert!(warnings.contains("1 packet far out of order"), "{warnings}");
 }
 
@@ -85,7 +86,7 @@ fn other_link_types_are_skipped_and_counted() {
     let loopback_of_bsd = [vec![2, 0, 0, 0], udp("192.0.2.1", HOST)].concat();
     let packets = vec![(0, 0, vec![1; 40]), (1, 5, loopback_of_bsd), (0, 9, vec![1; 40])];
     let file = pcapng(&[DataLink::IEEE802_11, DataLink::NULL], packets);
-    let (seen, warnings) = replayed(&file, &Wanted::default()).unwrap();
+    let (seen, warnings) = replayed(&file, &Incoming::default()).unwrap();
     assert_eq!(seen, "0 192.0.2.1");
     assert!(warnings.contains("2 packets of a link type that cannot be read"), "{warnings}");
 }
@@ -96,10 +97,10 @@ fn a_packet_counts_once_on_its_way_through_a_bond_and_a_vlan() {
     let tagged = [&[0x81, 0], &plain(2)[2..20], &[0, 7, 8, 0], &plain(2)[20..]].concat();
     let packets = [tagged.clone(), plain(3), tagged, plain(3), plain(4)].map(|it| (0, 0, it));
     let file = pcapng(&[DataLink::LINUX_SLL2], packets.into());
-    let (seen, warnings) = replayed(&file, &Wanted::default()).unwrap();
+    let (seen, warnings) = replayed(&file, &Incoming::default()).unwrap();
     assert_eq!(seen, "0 192.0.2.1, 0 192.0.2.1");
     assert!(warnings.contains("3 packets captured again"), "{warnings}");
-    let all = Wanted { names: vec!["any".to_owned()], ..Wanted::default() };
+    let all = Incoming { names: vec!["any".to_owned()], ..Incoming::default() };
     assert_eq!(replayed(&file, &all).unwrap().0.split(", ").count(), 5);
 }
 
@@ -110,7 +111,7 @@ fn the_way_outside_is_found_by_its_sources_or_this_host_or_else_must_be_named() 
         let packets = [container, cooked(2, "10.0.0.9", HOST), cooked(2, client, HOST)];
         pcapng(&[DataLink::LINUX_SLL2], (0..).zip(packets).map(|(n, it)| (0, n, it)).collect())
     };
-    let (seen, warnings) = replayed(&with_client("192.0.2.1"), &Wanted::default()).unwrap();
+    let (seen, warnings) = replayed(&with_client("192.0.2.1"), &Incoming::default()).unwrap();
     assert_eq!(seen, "0 10.0.0.9, 1 192.0.2.1");
     assert!(
         warnings.contains("inside the host: 5 (1 packet, such as from 172.17.0.2"),
@@ -118,18 +119,18 @@ fn the_way_outside_is_found_by_its_sources_or_this_host_or_else_must_be_named() 
     );
 
     let private = with_client("10.0.0.8");
-    let on_host = |index, address: &str| Wanted {
+    let on_host = |index, address: &str| Incoming {
         indexes: vec![index],
         addresses: vec![address.parse().unwrap()],
-        ..Wanted::default()
+        ..Incoming::default()
     };
-    let named = |name: &str| Wanted { names: vec![name.to_owned()], ..Wanted::default() };
+    let named = |name: &str| Incoming { names: vec![name.to_owned()], ..Incoming::default() };
     for wanted in [on_host(2, HOST), named("2")] {
         assert_eq!(replayed(&private, &wanted).unwrap().0, "0 10.0.0.9, 1 10.0.0.8");
     }
     assert_eq!(replayed(&private, &named("any")).unwrap().0.split(", ").count(), 3);
     for (wanted, cause) in [
-        (Wanted::default(), "choose with --interface"),
+        (Incoming::default(), "choose with --interface"),
         (on_host(5, "10.7.7.7"), "choose with --interface"),
         (named("eth0"), "no incoming packets under the name eth0"),
     ] {
@@ -147,7 +148,7 @@ fn joined_files_keep_their_own_interfaces_also_when_each_was_compressed() {
     };
     let first = section(0, [(2, "192.0.2.1"), (3, "172.17.0.2")]);
     let second = section(7, [(3, "192.0.2.2"), (2, "172.17.0.2")]);
-    let (seen, _) = replayed(&[first, second].concat(), &Wanted::default()).unwrap();
+    let (seen, _) = replayed(&[first, second].concat(), &Incoming::default()).unwrap();
     assert_eq!(seen, "0 192.0.2.1, 7 192.0.2.2");
 }
 
@@ -163,7 +164,7 @@ fn without_indexes_this_hosts_networks_tell_a_container_with_a_public_address() 
     for names in [vec![], vec!["eth0".to_owned()]] {
         let (addresses, inside) =
             (vec![HOST.parse().unwrap()], vec!["203.0.113.0/24".parse().unwrap()]);
-        let wanted = Wanted { names, indexes: vec![2], addresses, inside };
+        let wanted = Incoming { names, indexes: vec![2], addresses, inside };
         assert_eq!(replayed(&file, &wanted).unwrap().0, "0 192.0.2.1");
     }
 }

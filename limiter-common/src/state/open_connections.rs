@@ -16,9 +16,9 @@ use limiter_macros::verified_once;
 pub const UNCONFIRMED: Time = 10 * SECOND;
 
 #[derive(Clone, Copy)]
-pub struct Held<'a>(pub Account<'a>);
+pub struct OpenConnections<'a>(pub Account<'a>);
 
-impl Held<'_> {
+impl OpenConnections<'_> {
     #[inline(always)]
     fn tag(self) -> Tag {
         Tag::new(self.0.owner, SlotKind::Connections, TokenTime::COUNTED)
@@ -33,14 +33,14 @@ impl Held<'_> {
     #[inline(always)]
     pub fn raise(self, now: Time, evictions: &mut Evictions) {
         if let Some(slot) = self.0.set.claim(self.tag(), now, evictions) {
-            change_held(&slot.state, 1, now);
+            change_open_connections(&slot.state, 1, now);
         }
     }
 
     #[inline(always)]
     pub fn lower(self, now: Time) {
         if let Some(slot) = self.0.set.find(self.tag()) {
-            change_held(&slot.state, -1, now);
+            change_open_connections(&slot.state, -1, now);
         }
     }
 
@@ -52,7 +52,7 @@ impl Held<'_> {
 }
 
 #[verified_once]
-fn change_held(word: &Word, change: i64, now: Time) -> bool {
+fn change_open_connections(word: &Word, change: i64, now: Time) -> bool {
     for _ in 0..SWAP_ATTEMPTS {
         let old = Tally(word.get());
         let open = if now < old.expires() { old } else { Tally::new(now + UNCONFIRMED, 0) };

@@ -1,4 +1,4 @@
-//! Tries scores on clients that they were not made from, to see whether a newcomer would get in.
+//! A hold-out test: would clients get in whom the scores were not made from?
 
 use crate::{normal::Normal, scores};
 use foldhash::{HashMap, HashSet};

@@ -57,7 +57,7 @@ impl GoodCopy {
 }
 
 #[derive(Clone, Default)]
-pub struct Followed {
+pub struct GeoFile {
     /// The last that was in force, and one that has been read since.
     good: Option<Arc<Database>>,
     fresh: Option<Arc<Database>>,
@@ -68,7 +68,7 @@ pub struct Followed {
     pub problem: Option<String>,
 }
 
-impl Followed {
+impl GeoFile {
     pub fn latest(&self) -> Option<Arc<Database>> {
         self.fresh.clone().or(self.good.clone())
     }

@@ -1,7 +1,7 @@
 //! Hands the counters and samples to all that reads them.
 
 use super::{
-    attacks::{Attacks, Listing},
+    attacks::{AttackList, Attacks},
     capture::Capture,
     evidence::Evidence,
     intake::Intake,
@@ -23,7 +23,7 @@ use std::sync::Arc;
 /// Over so many seconds, the senders of tunnelled packets are compared.
 const PEER_SECONDS: Time = 3;
 
-pub struct Watch {
+pub struct Monitor {
     intake: Intake,
     pub samples: Samples,
     pub capture: Capture,
@@ -35,7 +35,7 @@ pub struct Watch {
     started: Time,
 }
 
-impl Watch {
+impl Monitor {
     pub fn start(filter: &mut Filter) -> Result<Self> {
         Ok(Self {
             intake: Intake::start(filter.maps())?,
@@ -79,14 +79,14 @@ impl Watch {
         Ok(())
     }
 
-    pub fn report(&self) -> Situation {
+    pub fn report(&self) -> Summary {
         let attacks = self.attacks.listing().clone();
         let (rates, unnamed_peer) = (self.rates.clone(), self.unnamed_peer.clone());
-        Situation { rates, attacks, unnamed_peer }
+        Summary { rates, attacks, unnamed_peer }
     }
 }
 
-impl Feature for Watch {
+impl Feature for Monitor {
     /// The counters of a rule go with its name, so they are read before it can change.
     fn prepare(&mut self, _: &mut Change, _: Occasion, filter: &mut Filter) -> Result<()> {
         filter.snapshot().traffic().iter().for_each(|traffic| self.attacks.count(traffic));
@@ -112,13 +112,13 @@ impl Feature for Watch {
     }
 }
 
-pub struct Situation {
+pub struct Summary {
     rates: Rates,
-    pub attacks: Arc<Listing>,
+    pub attacks: Arc<AttackList>,
     unnamed_peer: Option<String>,
 }
 
-impl Report for Situation {
+impl Report for Summary {
     fn add_to_status(&self, status: &mut Status) {
         let rules =
             status.rules.iter_mut().map(|rule| (Some(rule.name.clone()), &mut rule.traffic));
