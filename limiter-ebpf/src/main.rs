@@ -122,6 +122,7 @@ fn try_long_way(ctx: &XdpContext) -> Option<u32> {
         &mut cpu.local,
         #[inline(always)]
         move |step, local| match step {
+            // `filter` has taken this step.
             Step::FindRules => Action::GoOn,
             Step::Screen => screen(context, packet, policy, local),
             Step::Rank => rank(context, packet, policy, local),

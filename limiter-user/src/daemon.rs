@@ -85,13 +85,7 @@ async fn serve(flags: Flags) -> Result<()> {
         public.as_ref().map_or(Ok(engine.filter.config().metrics), TcpListener::local_addr)?;
     let engine = Handle::spawn(engine)?;
     let watcher = engine.clone();
-    interface::watch(move || {
-        let follow = |engine: &mut Engine| {
-            engine.filter.follow_interfaces();
-            Ok(())
-        };
-        watcher.call_blocking(follow).ok();
-    })?;
+    interface::watch(move || _ = watcher.run_blocking(|engine| engine.filter.follow_interfaces()))?;
     tokio::spawn(finish_start(engine.clone(), public, metrics));
     let serving = control.serve(with_json_errors(api::routes().router.with_state(engine.clone())));
     tokio::pin!(serving);

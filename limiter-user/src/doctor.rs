@@ -7,7 +7,7 @@ use limiter_datapath::{
 use limiter_host::{
     chosen, cookies,
     driver::Nic,
-    interface::{self, Interface},
+    interface::{Framing, Interface},
     readiness, replies, system,
 };
 use limiter_policy::{
@@ -37,21 +37,28 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn of(check: &str, result: Result<String>) -> Self {
-        let (level, message, fix) = match result.map_err(anyhow::Error::downcast) {
-            Ok(message) => (Level::Ok, message, None),
-            Err(Ok(Fixable { problem, fix })) => (Level::Error, problem, Some(fix)),
-            Err(Err(error)) => (Level::Error, format!("{error:#}"), None),
-        };
+    fn new(check: &str, level: Level, message: String, fix: Option<String>) -> Self {
         Self { check: check.to_owned(), level, message, fix }
+    }
+
+    fn fixable(check: &str, level: Level, Fixable { problem, fix }: Fixable) -> Self {
+        Self::new(check, level, problem, Some(fix))
+    }
+
+    pub fn of(check: &str, result: Result<String>) -> Self {
+        match result.map_err(anyhow::Error::downcast) {
+            Ok(message) => Self::new(check, Level::Ok, message, None),
+            Err(Ok(fixable)) => Self::fixable(check, Level::Error, fixable),
+            Err(Err(error)) => Self::new(check, Level::Error, format!("{error:#}"), None),
+        }
     }
 }
 
 /// Without names, it looks at every interface but the loopback.
 pub fn examine(config: &Config, patterns: &[InterfacePattern]) -> Result<Vec<Finding>> {
-    let ((major, minor), pins) = (system::kernel_version(), &config.pin_dir);
+    let pins = &config.pin_dir;
     let mut findings = vec![
-        kernel((major, minor)),
+        kernel(system::kernel_version()),
         Finding::of("privileges", system::check_privileges().map(|()| "enough".to_owned())),
         Finding::of(
             "pins",
@@ -59,75 +66,53 @@ pub fn examine(config: &Config, patterns: &[InterfacePattern]) -> Result<Vec<Fin
                 .map(|()| format!("{} is on a BPF file system", pins.display())),
         ),
     ];
-    findings.extend(cookies::obstacles(config).into_iter().map(|Fixable { problem, fix }| {
-        Finding {
-            check: "challenge".to_owned(),
-            level: Level::Warning,
-            message: problem,
-            fix: Some(fix),
-        }
-    }));
+    let warning = |check| move |problem| Finding::fixable(check, Level::Warning, problem);
+    findings.extend(cookies::obstacles(config).into_iter().map(warning("challenge")));
     let all = Interface::all()?;
     let names = chosen::names_among(patterns, &all);
     for name in &names {
         let missing = chosen::require_one(&[name.clone().into()]).err();
         findings.extend(missing.map(|error| Finding::of(name, Err(error))));
     }
-    for Fixable { problem, fix } in chosen::charged_twice(patterns, &config.tunnels)? {
-        let check = "tunnel".to_owned();
-        findings.push(Finding { check, level: Level::Warning, message: problem, fix: Some(fix) });
-    }
+    let charged_twice = chosen::charged_twice(patterns, &config.tunnels)?;
+    findings.extend(charged_twice.into_iter().map(warning("tunnel")));
     findings.extend(config.next_program.as_deref().map(next_program));
     findings.extend(config.seeks_overload().then(overload));
-    let in_force = config.clone().or_builtin_rules()?;
-    for interface in all.iter().filter(|interface| {
-        names.contains(&interface.name)
-            || names.is_empty()
-                && &*interface.name != "lo"
-                && interface.framing != interface::Framing::Other
-    }) {
-        let name = &interface.name;
-        let nic = Nic::of(interface, &all);
-        findings.extend(interface.xdp.and_then(|running| other_program(name, running.program_id)));
-        findings.extend(interface.check_framing().err().map(|error| Finding::of(name, Err(error))));
-        let obstacles = nic.obstacles((major, minor));
-        let is_native = interface.xdp.is_some_and(|running| running.mode == XdpMode::Native);
-        let is_native_or_nothing = config.xdp_mode == XdpMode::Native && !is_native;
-        let is_fit = obstacles.is_empty();
-        let finding = |Fixable { problem, fix }, level| Finding {
-            check: name.to_string(),
-            level,
-            message: problem,
-            fix: Some(fix),
-        };
-        let level = if is_native_or_nothing { Level::Error } else { Level::Warning };
-        findings.extend(obstacles.into_iter().map(|obstacle| finding(obstacle, level)));
-        let is_generic = config.xdp_mode == XdpMode::Generic || !is_fit;
-        let expected_mode = if is_generic { XdpMode::Generic } else { XdpMode::Native };
-        let mode = interface.xdp.map_or(expected_mode, |running| running.mode);
-        findings.extend(
-            readiness::caveats(interface, mode)
-                .into_iter()
-                .map(|caveat| finding(caveat, Level::Warning)),
-        );
-        let is_bridge = |it: &Interface| Some(it.index) == interface.controller && it.is_bridge();
-        if config.seeks_overload() && all.iter().any(is_bridge) {
-            let problem = "the guests on its bridge have kernels of their own, so an overload of their services is not seen";
-            let fix = "run limiter in each guest, or give the rules a `per-destination`";
-            findings.push(finding(Fixable::new(problem, fix), Level::Warning));
-        }
-        let obstacles = replies::find_paths(&in_force, &[name.clone().into()])?.obstacles;
-        findings.extend(obstacles.into_iter().map(|(_, it)| finding(it, Level::Warning)));
-        findings.extend(is_fit.then(|| {
-            Finding::of(
-                name,
-                Ok(format!(
-                    "nothing known keeps {} from native XDP at MTU {}",
-                    nic.driver, interface.mtu
-                )),
-            )
-        }));
+    let is_plain = |it: &Interface| &*it.name != "lo" && it.framing != Framing::Other;
+    for it in all.iter().filter(|it| names.contains(&it.name) || names.is_empty() && is_plain(it)) {
+        findings.extend(interface(it, &all, config)?);
     }
+    Ok(findings)
+}
+
+fn interface(interface: &Interface, all: &[Interface], config: &Config) -> Result<Vec<Finding>> {
+    let (name, running, nic) = (&interface.name, interface.xdp, Nic::of(interface, all));
+    let mut findings = Vec::from_iter(running.and_then(|it| other_program(name, it.program_id)));
+    findings.extend(interface.check_framing().err().map(|error| Finding::of(name, Err(error))));
+
+    let obstacles = nic.obstacles(system::kernel_version());
+    let is_fit = obstacles.is_empty();
+    let is_native = running.is_some_and(|it| it.mode == XdpMode::Native);
+    let is_native_or_nothing = config.xdp_mode == XdpMode::Native && !is_native;
+    let level = if is_native_or_nothing { Level::Error } else { Level::Warning };
+    findings.extend(obstacles.into_iter().map(|it| Finding::fixable(name, level, it)));
+
+    let is_generic = config.xdp_mode == XdpMode::Generic || !is_fit;
+    let expected = if is_generic { XdpMode::Generic } else { XdpMode::Native };
+    let mut caveats = readiness::caveats(interface, running.map_or(expected, |it| it.mode));
+    let is_bridge = |it: &Interface| Some(it.index) == interface.controller && it.is_bridge();
+    if config.seeks_overload() && all.iter().any(is_bridge) {
+        let problem = "the guests on its bridge have kernels of their own, so an overload of their services is not seen";
+        let fix = "run limiter in each guest, or give the rules a `per-destination`";
+        caveats.push(Fixable::new(problem, fix));
+    }
+    let paths = replies::find_paths(&config.clone().or_builtin_rules()?, &[name.clone().into()])?;
+    caveats.extend(paths.obstacles.into_iter().map(|(_, obstacle)| obstacle));
+    findings.extend(caveats.into_iter().map(|it| Finding::fixable(name, Level::Warning, it)));
+
+    let fit =
+        format!("nothing known keeps {} from native XDP at MTU {}", nic.driver, interface.mtu);
+    findings.extend(is_fit.then(|| Finding::of(name, Ok(fit))));
     Ok(findings)
 }
 
@@ -147,21 +132,14 @@ fn kernel(version @ (major, minor): system::KernelVersion) -> Finding {
 }
 
 fn overload() -> Finding {
-    let (level, message, fix) = match check_sensing(system::check_privileges().is_ok()) {
-        Ok(_) => (
-            Level::Ok,
-            "it is seen in the UDP sockets of this host and its containers, the CPUs and conntrack; \
-             not in TCP servers, guests of a hypervisor or hosts behind this one"
-                .to_owned(),
-            None,
-        ),
-        Err(error) => (
-            Level::Warning,
-            format!("it cannot be seen in sockets: {error:#}"),
-            Some("a kernel with CONFIG_DEBUG_INFO_BTF and without lockdown=confidentiality, or a `total` in each rule".to_owned()),
-        ),
+    let Err(error) = check_sensing(system::check_privileges().is_ok()) else {
+        let seen = "it is seen in the UDP sockets of this host and its containers, the CPUs and conntrack; \
+                    not in TCP servers, guests of a hypervisor or hosts behind this one";
+        return Finding::of("overload", Ok(seen.to_owned()));
     };
-    Finding { check: "overload".to_owned(), level, message, fix }
+    let fix = "a kernel with CONFIG_DEBUG_INFO_BTF and without lockdown=confidentiality, or a `total` in each rule";
+    let problem = Fixable::new(format!("it cannot be seen in sockets: {error:#}"), fix);
+    Finding::fixable("overload", Level::Warning, problem)
 }
 
 fn next_program(pin: &Path) -> Finding {
@@ -174,8 +152,7 @@ fn next_program(pin: &Path) -> Finding {
             (!pin.exists()).then(|| format!("bpftool prog pin id ID {}", pin.display())),
         ),
     };
-    let message = format!("{}: {state}", pin.display());
-    Finding { check: "next-program".to_owned(), level, message, fix }
+    Finding::new("next-program", level, format!("{}: {state}", pin.display()), fix)
 }
 
 fn other_program(interface: &str, id: u32) -> Option<Finding> {
@@ -186,6 +163,10 @@ fn other_program(interface: &str, id: u32) -> Option<Finding> {
             (Level::Warning, "sudo limiter doctor, to see whether it is limiter's own".to_owned())
         }
     };
-    let message = format!("it already runs {}", describe_program(id));
-    Some(Finding { check: interface.to_owned(), level, message, fix: Some(fix) })
+    Some(Finding::new(
+        interface,
+        level,
+        format!("it already runs {}", describe_program(id)),
+        Some(fix),
+    ))
 }

@@ -56,8 +56,8 @@ impl<F: Features> Handle<F> {
 
     fn send<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Engine<F>) -> Result<T> + Send + 'static,
-    ) -> Result<oneshot::Receiver<Result<T>>> {
+        job: impl FnOnce(&mut Engine<F>) -> T + Send + 'static,
+    ) -> Result<oneshot::Receiver<T>> {
         let (reply, answer) = oneshot::channel();
         let job: Job<F> = Box::new(move |engine, publisher| {
             let result = job(engine);
@@ -77,11 +77,7 @@ impl<F: Features> Handle<F> {
 
     /// For a job that cannot fail.
     pub async fn run(&self, job: impl FnOnce(&mut Engine<F>) + Send + 'static) -> Result<()> {
-        self.call(|engine| {
-            job(engine);
-            Ok(())
-        })
-        .await
+        self.send(job)?.await.context(STOPPED)
     }
 
     /// For a job that only reads. It is skipped if the caller has given up, so no backlog builds.
@@ -95,11 +91,9 @@ impl<F: Features> Handle<F> {
             .await
     }
 
-    pub fn call_blocking<T: Send + 'static>(
-        &self,
-        job: impl FnOnce(&mut Engine<F>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.send(job)?.blocking_recv().context(STOPPED)?
+    /// As [`Self::run`], from a thread.
+    pub fn run_blocking(&self, job: impl FnOnce(&mut Engine<F>) + Send + 'static) -> Result<()> {
+        self.send(job)?.blocking_recv().context(STOPPED)
     }
 
     pub async fn stopped(&self) {
