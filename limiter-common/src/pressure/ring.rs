@@ -30,7 +30,7 @@ pub struct Ring {
     pub ranks_until: Time,
     level: u64,
     pub shortage: Time,
-    /// Packets a second that the ranks below regulars may have. Zero is no limit.
+    /// The packets a second that this CPU admits from all ranks below a regular's together. Zero is no limit.
     room: u64,
     /// The packets that it has refused so far.
     pub refused: u64,

@@ -243,7 +243,8 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         }
     }
 
-    /// A stranger's SYN is challenged whatever its rule says.
+    /// A stranger's SYN is challenged whatever its rule says. Any other packet is dropped, or answered
+    /// if its rule rejects or truncates DNS.
     #[inline(always)]
     pub fn way_to_drop_for_room(&self, cpu: &Local) -> Action {
         match self.packet.kind {

@@ -20,7 +20,8 @@ const ACK_BITS: u64 = 0xffff;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
     Gone,
-    /// This side has sent a SYN-ACK. The detail is the segment's numbers.
+    /// This side has sent a SYN-ACK. `detail` has its sequence number plus one in the high half, and
+    /// its acknowledgment number in the low half.
     Offered,
     /// This side has sent only an ACK, which a stray segment can draw. The detail is its numbers.
     Acking,

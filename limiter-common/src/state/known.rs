@@ -18,8 +18,8 @@ use limiter_macros::verified_once;
 
 pub const WAYS: usize = 4;
 
-/// Beats between the updates that a rule without shared budgets makes to a known source. It does
-/// not know of shortages, so its updates wear down the usual rate.
+/// Under a rule without shared budgets, a known source's record is renewed only after so many beats.
+/// Such a rule adds no packets to the usual rate, and each renewal fades that rate.
 const SELDOM: u64 = 8 * BEATS_A_SECOND;
 
 /// Writes are plain stores. Of two at once, one is lost, which miscounts by a packet.

@@ -13,7 +13,7 @@ use limiter_policy::{name::Name, rule::Mode, units::Period};
 
 #[derive(clap::Subcommand)]
 pub enum LimitCommand {
-    /// Override the values that you name; the others stay
+    /// Override the values that you name, in the per-source budget unless --budget names another
     Set {
         rule: Name,
         #[command(flatten)]

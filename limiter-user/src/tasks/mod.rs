@@ -24,7 +24,8 @@ pub fn spawn(engine: &Handle) {
     tokio::spawn(follow_samples(engine.clone()));
     tokio::spawn(notify::run(engine.clone()));
     tokio::spawn(fetch_due_feeds(engine.clone()));
-    tokio::spawn(sockets::run(engine.clone()));
+    tokio::spawn(sockets::follow_servers(engine.clone()));
+    tokio::spawn(sockets::follow_connections(engine.clone()));
     fleet_sync::spawn(engine);
 }
 

@@ -118,7 +118,8 @@ fn check_lockout(
     Ok(cuts.iter().map(Cut::to_string).collect())
 }
 
-/// Compiles the next generation, and puts it where packets do not see it yet.
+/// Compiles each rule with its overrides on top into the next generation, and puts that
+/// where packets do not see it yet.
 fn stage<'a>(
     datapath: &'a mut Datapath,
     lists: &Lists,

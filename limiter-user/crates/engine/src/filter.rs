@@ -24,7 +24,7 @@ pub(crate) const ADDED_RULES: &str = "rules";
 pub(crate) const OVERRIDES: &str = "overrides";
 pub(crate) const UNCONFIRMED: &str = "unconfirmed";
 
-/// The folders that only one daemon may use.
+/// Locks the state and pin folders, so that no second daemon can use them.
 pub struct Claim {
     store: Store,
     pins: Pins,

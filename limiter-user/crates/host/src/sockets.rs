@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
 use limiter_common::{
     address::Address,
-    wire::packet::{Packet, TCP, UDP},
+    wire::packet::{Packet, TCP},
 };
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use nix::errno::Errno;
@@ -55,21 +55,28 @@ impl Connection {
     }
 }
 
-/// All of this host's TCP and UDP sockets, each with the bit of its state.
+/// Some of this host's sockets of one protocol, each with the bit of its state.
 pub struct Sockets(Vec<(Connection, u32)>);
 
 impl Sockets {
-    pub fn list() -> Result<Self> {
+    /// The TCP listeners, or the UDP sockets that are not connected.
+    pub fn servers(protocol: u8) -> Result<Self> {
+        Self::list(protocol, if protocol == TCP { LISTENING } else { UNCONNECTED })
+    }
+
+    /// Those that have a peer, and the listeners that they may have come from.
+    pub fn connections(protocol: u8) -> Result<Self> {
+        Self::list(protocol, OPEN_STATES | LISTENING)
+    }
+
+    fn list(protocol: u8, states: u32) -> Result<Self> {
         let mut sockets = Vec::new();
-        for (protocol, states) in [(TCP, OPEN_STATES | LISTENING), (UDP, OPEN_STATES | UNCONNECTED)]
-        {
-            for family in [libc::AF_INET, libc::AF_INET6] {
-                let head = [[family as u8, protocol, 0, 0], states.to_ne_bytes()].concat();
-                let body = &[&head[..], &[0; size_of::<SocketId>()]].concat();
-                Request { protocol: NETLINK_SOCK_DIAG, kind: SOCK_DIAG_BY_FAMILY, body }
-                    .dump(|message| sockets.extend(read(message, protocol)))
-                    .context("cannot list this host's sockets")?;
-            }
+        for family in [libc::AF_INET, libc::AF_INET6] {
+            let head = [[family as u8, protocol, 0, 0], states.to_ne_bytes()].concat();
+            let body = &[&head[..], &[0; size_of::<SocketId>()]].concat();
+            Request { protocol: NETLINK_SOCK_DIAG, kind: SOCK_DIAG_BY_FAMILY, body }
+                .dump(|message| sockets.extend(read(message, protocol)))
+                .context("cannot list this host's sockets")?;
         }
         Ok(Self(sockets))
     }
@@ -78,23 +85,20 @@ impl Sockets {
         self.0.iter().filter(move |(_, state)| state & states != 0).map(|&(socket, _)| socket)
     }
 
-    /// The TCP connections and the connected UDP sockets whose peer is another host.
-    pub fn connected(&self) -> HashSet<Connection> {
-        let is_remote = |it: &Connection| it.peer.0 != it.own.0 && !it.peer.0.is_loopback();
-        self.in_states(OPEN_STATES).filter(is_remote).collect()
+    /// Those whose peer is another host.
+    pub fn remote(&self) -> impl Iterator<Item = Connection> {
+        self.in_states(OPEN_STATES).filter(|it| it.peer.0 != it.own.0 && !it.peer.0.is_loopback())
     }
 
-    /// The TCP connections that peers have opened to this host, and that its programs still have.
+    /// The connections that peers have opened to this host, and that its programs still have.
     pub fn accepted(&self) -> HashSet<Connection> {
         let served: HashSet<_> = self.in_states(LISTENING).map(|it| it.own.1).collect();
-        let is_served = |it: &Connection| it.protocol == TCP && served.contains(&it.own.1);
-        self.in_states(OWNED_STATES).filter(is_served).collect()
+        self.in_states(OWNED_STATES).filter(|it| served.contains(&it.own.1)).collect()
     }
 
-    /// The ports of the TCP listeners, or of the UDP sockets that are not connected, that others can reach.
-    pub fn open_ports(&self, protocol: u8) -> impl Iterator<Item = u16> {
-        let servers = self.in_states(if protocol == TCP { LISTENING } else { UNCONNECTED });
-        servers.filter(|it| !it.own.0.is_loopback()).map(|it| it.own.1)
+    /// The ports that other hosts can reach.
+    pub fn open_ports(&self) -> impl Iterator<Item = u16> {
+        self.0.iter().filter(|(it, _)| !it.own.0.is_loopback()).map(|(it, _)| it.own.1)
     }
 }
 

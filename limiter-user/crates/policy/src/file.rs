@@ -13,7 +13,7 @@ use crate::{
     validate::{Step, require_databases, validate},
 };
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use std::{fs::File, io::Read, path::Path};
 use toml::de::{DeTable, DeValue};
 use toml_parser::lexer::TokenKind;
@@ -94,8 +94,12 @@ pub fn parse(text: &str, path: &Path) -> Result<Config> {
         let excerpt = if may_hold_a_secret { String::new() } else { format!("\n  {line:.120}") };
         anyhow!("{}:{number}: {}{hint}{excerpt}", path.display(), without_secrets(&cause))
     };
-    let mut config: Config = toml::from_str(text)
-        .map_err(|error| at(error.span().map_or(0, |span| span.start), explain(error.message())))?;
+    let read = DeTable::parse(text).and_then(|mut root| {
+        root.get_mut().iter_mut().for_each(|(_, value)| read_dates_as_text(value.get_mut()));
+        Config::deserialize(toml::Deserializer::from(root))
+    });
+    let mut config =
+        read.map_err(|error| at(error.span().map_or(0, |it| it.start), explain(error.message())))?;
     validate(&config)
         .and_then(|()| require_databases(&config))
         .map_err(|fault| at(locate(text, &fault.path).unwrap_or(0), fault.cause))?;
@@ -110,6 +114,16 @@ pub fn parse(text: &str, path: &Path) -> Result<Config> {
         *path = folder.join(&*path);
     }
     Ok(config)
+}
+
+/// No key takes a date, so one without quotes is meant as a name.
+fn read_dates_as_text(value: &mut DeValue) {
+    match value {
+        DeValue::Datetime(date) => *value = DeValue::String(date.to_string().into()),
+        DeValue::Array(items) => items.iter_mut().for_each(|it| read_dates_as_text(it.get_mut())),
+        DeValue::Table(keys) => keys.iter_mut().for_each(|it| read_dates_as_text(it.1.get_mut())),
+        _ => {}
+    }
 }
 
 /// Takes serde's "unknown field `a`, expected `b` or `c`" apart, into the kind of word, the word that was
@@ -155,6 +169,7 @@ fn home_of(written: &str, valid: &[&str]) -> Option<String> {
 
 /// A hook's URL has its key in the path, so no URL is quoted.
 fn explain(message: &str) -> String {
+    let message = &message.replace("wanted string or table", "expected a word in quotes");
     let Some((kind, written, valid)) = unknown_word(message) else {
         let misplaced =
             message.strip_prefix("invalid type: string").filter(|it| it.contains("://"));
@@ -250,6 +265,8 @@ mod tests {
                 "per-source = { rate = '5/s', algorithm = 'fixed-window', scope = 'fleet' }",
                 "a.toml:3: fixed-window has no fleet scope",
             ),
+            ("mode = true", "a.toml:3: expected a word in quotes"),
+            ("[[tier]]\nname = 2025-01-01", "a.toml:3: missing field `networks`"),
             ("burst = 5", "a.toml:3: `burst` belongs in a budget"),
             ("interfaces = ['eth0']", "a.toml:3: `interfaces` belongs at the top"),
             ("ttl = ['200-300']", "a.toml:3: `200-300` is not a TTL"),

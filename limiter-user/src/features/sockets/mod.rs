@@ -1,4 +1,4 @@
-//! What the program needs to know of this host's sockets, all from one listing of them.
+//! What the program needs to know of this host's sockets.
 
 pub mod closed_ports;
 mod connections;
@@ -20,10 +20,10 @@ pub struct OwnSockets {
 }
 
 impl OwnSockets {
-    /// `holders` are those of the flows, and the next listing is `pause` away.
+    /// `holders` are those of the flows, and the next listing is about `pause` away.
     pub fn take_listing(
         &mut self,
-        sockets: Result<Sockets>,
+        [tcp, udp]: [Result<Sockets>; 2],
         holders: Vec<(Hash, bool)>,
         pause: Duration,
         filter: &Filter,
@@ -31,11 +31,12 @@ impl OwnSockets {
         if !filter.policy().follows_flows.is_set() {
             return;
         }
-        let are_complete = sockets.and_then(|sockets| {
+        let are_complete = tcp.and_then(|tcp| {
             if filter.policy().counts_connections.is_set() {
-                self.connections.confirm(sockets.accepted(), holders, pause, filter);
+                self.connections.confirm(tcp.accepted(), holders, pause, filter);
             }
-            Ok(filter.sees_outgoing() && self.flows.complete(sockets.connected(), filter)?)
+            let connected = tcp.remote().chain(udp?.remote()).collect();
+            Ok(filter.sees_outgoing() && self.flows.complete(connected, filter)?)
         });
         filter.maps().control().flows_are_complete.set(matches!(are_complete, Ok(true)).into());
         // A kernel may lack the modules for the listing, and the filter works without it.
