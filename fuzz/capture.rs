@@ -1,7 +1,7 @@
 #![no_main]
 
 use limiter_policy::file;
-use limiter_simulate::{Capture, Wanted};
+use limiter_simulate::{Capture, Incoming};
 
 const CONFIG: &str = "max-sources = 1\n[[rule]]\nname = 'a'\nper-source = { rate = '2/s', bandwidth = '9kbit/s' }\ntotal.rate = '9/s'";
 
@@ -9,7 +9,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     limiter_simulate::run(
         &file::parse(CONFIG, "fuzz.toml".as_ref()).unwrap(),
         std::num::NonZeroU64::MIN,
-        Capture { input: &mut { bytes }, wanted: &Wanted::default() },
+        Capture { input: &mut { bytes }, wanted: &Incoming::default() },
     )
     .ok();
 });

@@ -5,7 +5,7 @@ use limiter_common::{
     time::{MILLISECOND, SECOND},
 };
 use limiter_tests::{
-    forger::{forge_like_a_visitor, made_up_opener},
+    forger::{Forger, forge_like_a_visitor, made_up_opener},
     frame::Frame,
     joining::request,
     simulated::{SimulatedHost, share_that_joins},
@@ -13,8 +13,17 @@ use limiter_tests::{
 
 #[test]
 fn newcomers_join_through_millions_of_copies_of_their_opener_unless_shedding_is_off() {
-    assert!(share_that_joins(1000, 1000, "unusual") >= 0.95);
-    assert!(share_that_joins(1000, 30, "any") <= 0.05);
+    assert_eq!(share_that_joins(1000, 1000, Forger::PLAIN, "unusual"), 1.0);
+    assert!(share_that_joins(1000, 30, Forger::PLAIN, "any") <= 0.05);
+}
+
+/// The manual gives these figures.
+#[test]
+fn each_forger_leaves_newcomers_their_share_at_30_times_the_total() {
+    let forgers = [Forger::PLAIN, Forger::LiveHosts, Forger::Repeating(10), Forger::TWICE];
+    let shares = forgers.map(|forger| share_that_joins(3000, 30, forger, "unusual"));
+    let least = [1.0, 1.0, 0.8, 0.2];
+    assert!(shares.iter().zip(least).all(|(&share, least)| share >= least), "{shares:?}");
 }
 
 fn from_anyone(payload: Vec<u8>) -> Vec<u8> {

@@ -19,7 +19,6 @@ use nix::sys::{
 use std::{
     net::{Ipv4Addr, TcpListener, TcpStream},
     thread,
-    time::Instant,
 };
 
 const HOARDER: Ipv4Addr = Ipv4Addr::new(198, 18, 255, 1);
@@ -82,10 +81,11 @@ fn assert_a_hoarder_is_held(host: &Host, server: &Namespace) {
                 .unwrap();
         }
         assert!(connect(host).is_none());
-        drop(hoarded);
-        let closed = Instant::now();
-        wait_until("it connects again", || connect(host).is_some());
-        assert!(closed.elapsed() < seconds(5.0));
+        // A count that merely lapsed would fall to zero, and not to the one that is kept.
+        let kept = hoarded.into_iter().next();
+        wait_until("the others are given back", || counted(host) == 1);
+        assert!(connect(host).is_some());
+        drop(kept);
         wait_until("all are given back", || counted(host) == 0);
     }
 }

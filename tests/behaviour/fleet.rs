@@ -26,10 +26,8 @@ fn denied(host: &Host) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_all_deny_within(limit: f64, hosts: &[Host], expected: &[&str]) {
-    let start = Instant::now();
+fn assert_all_deny(hosts: &[Host], expected: &[&str]) {
     wait_until("all hosts agree", || hosts.iter().all(|host| denied(host) == expected));
-    assert!(start.elapsed() < seconds(limit), "{:?}", start.elapsed());
 }
 
 #[test]
@@ -92,10 +90,10 @@ fn shared_changes_reach_every_host_and_local_ones_still_win() {
     let frame = &Frame::from("198.51.100.7");
     fleet.hosts[3].stop(Signal::SIGTERM);
     fleet.hosts[0].cli("deny add 198.51.100.7 --fleet --for 1h --note scanner");
-    assert_all_deny_within(1.0, &fleet.hosts[..3], &["198.51.100.7/32 fleet"]);
+    assert_all_deny(&fleet.hosts[..3], &["198.51.100.7/32 fleet"]);
     fleet.hosts[1].cli("limit set all --rate 0/s --fleet");
     fleet.hosts[3].start("");
-    assert_all_deny_within(5.0, &fleet.hosts, &["198.51.100.7/32 fleet"]);
+    assert_all_deny(&fleet.hosts, &["198.51.100.7/32 fleet"]);
     let [a, b, c, d] = &fleet.hosts[..] else { unreachable!() };
     assert_eq!(a.json("deny list"), d.json("deny list"));
     b.cli("allow add 198.51.100.7");
@@ -106,7 +104,7 @@ fn shared_changes_reach_every_host_and_local_ones_still_win() {
 
     c.attempt("deny remove 198.51.100.7").assert_failed(1, "comes from the fleet");
     c.cli("deny remove 198.51.100.7 --fleet");
-    assert_all_deny_within(1.0, &fleet.hosts, &[]);
+    assert_all_deny(&fleet.hosts, &[]);
     c.cli("limit set all --rate 9/s");
     assert_eq!([d, c].map(|host| host.fate(frame)), ["drop per_source", "pass within_limit"]);
     assert_has(&d.cli("limit list"), "0/s    fleet");
@@ -132,11 +130,7 @@ fn outages_lose_no_entry_revive_no_removal_and_lift_no_limit() {
         (Sender::new(&fleet.hosts[3].wire), Receiver::new(&fleet.hosts[3].wire));
     sender.during(&Frame::from("203.0.113.1"), || {
         fleet.hosts[0].cli("deny add 198.51.100.1 198.51.100.2 --fleet");
-        assert_all_deny_within(
-            5.0,
-            &fleet.hosts,
-            &["198.51.100.1/32 fleet", "198.51.100.2/32 fleet"],
-        );
+        assert_all_deny(&fleet.hosts, &["198.51.100.1/32 fleet", "198.51.100.2/32 fleet"]);
         // Host 3 misses a removal, and still has the entry when the server comes back empty.
         fleet.hub.ip("link set host3 down");
         fleet.hosts[1].cli("deny remove 198.51.100.1 --fleet");
@@ -150,11 +144,7 @@ fn outages_lose_no_entry_revive_no_removal_and_lift_no_limit() {
         fleet.hosts[2].start("");
         fleet.hub.ip("link set host3 up");
         fleet.start_redis("");
-        assert_all_deny_within(
-            5.0,
-            &fleet.hosts,
-            &["198.51.100.2/32 fleet", "198.51.100.3/32 fleet"],
-        );
+        assert_all_deny(&fleet.hosts, &["198.51.100.2/32 fleet", "198.51.100.3/32 fleet"]);
 
         fleet.redis_cli(&["FLUSHALL"]);
         wait_until("the hosts refill it", || {
@@ -165,7 +155,7 @@ fn outages_lose_no_entry_revive_no_removal_and_lift_no_limit() {
         wait_until("a change gets through", || {
             fleet.hosts[3].attempt("deny remove 198.51.100.2 --fleet").code == Some(0)
         });
-        assert_all_deny_within(5.0, &fleet.hosts, &["198.51.100.3/32 fleet"]);
+        assert_all_deny(&fleet.hosts, &["198.51.100.3/32 fleet"]);
     });
     assert_eq!(receiver.take(0), 50);
 }

@@ -8,6 +8,7 @@ use limiter_tests::{
     assert_has,
     daemon::Host,
     frame::{Frame, SYN, scattered},
+    joining::newcomers,
     seconds,
     traffic::Receiver,
     trial::{Place, Senders, Server, Stage, Trial},
@@ -19,6 +20,7 @@ use std::{
     io::{Write, stdout},
     process::Command,
     thread::sleep,
+    time::Duration,
 };
 
 /// With fewer, over half of them would now and then get past a full table by chance.
@@ -61,7 +63,9 @@ fn a_flood_does_not_fill_conntrack_and_stop_new_clients() {
             let _server = WebServer::start(&host.wire.host);
             let (served, _) = during_spoofed_flood(&host.wire, &[junk.bytes()], 400.0, || {
                 sleep(seconds(6.0));
-                served_of(CLIENTS, 0.0, &host)
+                // They come apart, or one sweep of the kernel's over the table would let all of them in.
+                let visit = |source| fetch_page(source).then_some(Duration::ZERO);
+                newcomers(&host.wire, CLIENTS, 0.2, visit).len()
             });
             is_filtered.then(|| assert_has(&host.log(), "conntrack"));
             served
@@ -128,10 +132,10 @@ fn players_stay_in_an_overload_over_both_families_on_the_host_and_in_a_container
     {
         let server =
             Server { capacity: 60.0, buffer: 1 << 16, tick: 0.01, place, ..Server::default() };
-        let senders = [Senders::steady(5, 20.0, 0.0..25.0), Senders::steady(0, 400.0, 6.0..25.0)];
+        let senders = [Senders::steady(5, 20.0, 0.0..17.0), Senders::steady(0, 400.0, 6.0..17.0)];
         let stage = Stage::new(Some(""));
         let players =
-            stage.play(&Trial { is_ipv6, ..Trial::new(25.0, server, senders) }).share(0, 15.0);
+            stage.play(&Trial { is_ipv6, ..Trial::new(17.0, server, senders) }).share(0, 12.0);
         let figures = format!("{place:?}, IPv6 {is_ipv6}: players keep {:.1}%", players * 100.0);
         show(&figures);
         assert!(players >= 0.99, "{figures}\n{}", stage.host.log());

@@ -79,31 +79,35 @@ fn the_way_out_does_not_wait_for_many_interfaces_at_a_reload_or_a_start() {
     assert_way_out_is_open(&host);
 }
 
-#[test]
-fn many_interfaces_share_one_filter_and_each_counts_its_own_packets() {
-    let mut host = Host::default();
-    (0..MANY).for_each(|number| host.wire.plug(&format!("en{number}")));
-    host.configure("interfaces = ['e*']");
-    let start = Instant::now();
-    host.start("");
-    wait_until("all are filtered", || filtered(&host).len() == MANY);
-    println!("starting took {:?}", start.elapsed());
-    // The next to come takes the place of this one's counters.
-    host.wire.host.ip("link delete en1");
-    wait_until("it is forgotten", || !host.pins().contains(&"programs-en1".to_owned()));
-    host.wire.plug("eth0");
-    wait_until("the new one is filtered", || filtered(&host).len() == MANY);
+mod slow {
+    use super::*;
 
-    let names = filtered(&host);
-    let pins_of = |name| fs::read_dir(host.files.pin_dir().join(format!("programs-{name}")));
-    let pins = names.iter().flat_map(|name| pins_of(name).unwrap());
-    let pins = pins.map(|pin| pin.unwrap().file_name().into_string().unwrap());
-    assert_eq!(BTreeSet::from_iter(pins.filter(|pin| pin.starts_with("TAIL_CALLS"))).len(), 1);
-    for (count, name) in (1..).zip(&names) {
-        Sender::on(&host.wire.client, name).repeat(&Frame::from("198.51.100.1"), count);
-    }
-    for (count, name) in (1..).zip(&names).step_by(10) {
-        let label = format!("interface=\"{name}\"");
-        wait_until("they are counted", || host.packets(&[&label]) == count);
+    #[test]
+    fn many_interfaces_share_one_filter_and_each_counts_its_own_packets() {
+        let mut host = Host::default();
+        (0..MANY).for_each(|number| host.wire.plug(&format!("en{number}")));
+        host.configure("interfaces = ['e*']");
+        let start = Instant::now();
+        host.start("");
+        wait_until("all are filtered", || filtered(&host).len() == MANY);
+        println!("starting took {:?}", start.elapsed());
+        // The next to come takes the place of this one's counters.
+        host.wire.host.ip("link delete en1");
+        wait_until("it is forgotten", || !host.pins().contains(&"programs-en1".to_owned()));
+        host.wire.plug("eth0");
+        wait_until("the new one is filtered", || filtered(&host).len() == MANY);
+
+        let names = filtered(&host);
+        let pins_of = |name| fs::read_dir(host.files.pin_dir().join(format!("programs-{name}")));
+        let pins = names.iter().flat_map(|name| pins_of(name).unwrap());
+        let pins = pins.map(|pin| pin.unwrap().file_name().into_string().unwrap());
+        assert_eq!(BTreeSet::from_iter(pins.filter(|pin| pin.starts_with("TAIL_CALLS"))).len(), 1);
+        for (count, name) in (1..).zip(&names) {
+            Sender::on(&host.wire.client, name).repeat(&Frame::from("198.51.100.1"), count);
+        }
+        for (count, name) in (1..).zip(&names).step_by(10) {
+            let label = format!("interface=\"{name}\"");
+            wait_until("they are counted", || host.packets(&[&label]) == count);
+        }
     }
 }

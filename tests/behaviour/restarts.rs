@@ -76,7 +76,9 @@ fn timed_entries_lapse_while_the_daemon_is_down() {
     wait_until("they are forgotten", || host.json("status")["lists"]["deny"] == 1);
 }
 
-#[test]
-fn kills_at_random_moments_lose_nothing_and_open_no_gap() {
-    assert!(limiter_tests::chaos::kill_repeatedly(30, 8) > 0);
+mod slow {
+    #[test]
+    fn kills_at_random_moments_lose_nothing_and_open_no_gap() {
+        assert!(limiter_tests::chaos::kill_repeatedly(30, 8) > 0);
+    }
 }

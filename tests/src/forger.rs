@@ -1,11 +1,7 @@
 //! Floods that copy a client's opener, with its TTL, its range of ports and its network.
 
 use crate::frame::{Frame, forge};
-use std::{
-    collections::VecDeque,
-    net::Ipv4Addr,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, net::Ipv4Addr, time::Duration};
 
 /// After which the made-up protocol's client repeats a packet.
 pub const PAUSE: Duration = Duration::from_millis(500);
@@ -38,11 +34,11 @@ impl Forger {
     pub const PLAIN: Self = Self::Repeating(0);
     pub const TWICE: Self = Self::Repeating(100);
 
-    /// Gives a new frame at each call.
-    pub fn frames(self) -> impl FnMut() -> Vec<u8> {
-        let (opener, mut waiting) = (made_up_opener().bytes(), VecDeque::<(Instant, _)>::new());
-        move || {
-            if let Some((_, frame)) = waiting.pop_front_if(|(sent, _)| sent.elapsed() >= PAUSE) {
+    /// Gives a new frame at each call, which tells it the time.
+    pub fn frames(self) -> impl FnMut(Duration) -> Vec<u8> {
+        let (opener, mut waiting) = (made_up_opener().bytes(), VecDeque::new());
+        move |now| {
+            if let Some((_, frame)) = waiting.pop_front_if(|(due, _)| now >= *due) {
                 return frame;
             }
             let mut frame = opener.clone();
@@ -56,7 +52,7 @@ impl Forger {
                 Self::Repeating(percent) => {
                     forge_like_a_visitor(&mut frame);
                     if fastrand::u8(..100) < percent {
-                        waiting.push_back((Instant::now(), frame.clone()));
+                        waiting.push_back((now + PAUSE, frame.clone()));
                     }
                 }
             }

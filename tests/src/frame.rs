@@ -1,7 +1,10 @@
 //! Builds frames of any shape.
 
 use crate::tunnel::Wrapper;
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::atomic::{AtomicU16, Ordering::Relaxed},
+};
 
 pub const HOST_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 pub const CLIENT_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
@@ -240,4 +243,11 @@ pub fn forge(bytes: &mut [u8], source: IpAddr) {
         // UDP over IPv4 may go without a checksum.
         bytes[40..42].fill(0);
     }
+}
+
+/// Another at each call. A filter finds a lost packet by its sender, in any namespace, so tests that run
+/// side by side need source ports of their own.
+pub fn port_offset() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(1);
+    NEXT.fetch_add(1, Relaxed) % 1024
 }

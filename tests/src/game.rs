@@ -3,7 +3,7 @@
 use crate::{
     crowd::{Flood, MARK, client_packet},
     forger::Forger,
-    frame::{Frame, PORT, forge, scattered},
+    frame::{Frame, PORT, forge, port_offset, scattered},
     net::{Namespace, Wire},
     seconds,
     traffic::{Sender, be_urgent, mingle},
@@ -42,15 +42,26 @@ pub struct Setup {
     pub answers: bool,
 }
 
-impl Default for Setup {
-    fn default() -> Self {
-        Self { port: PORT, capacity: CAPACITY, sockets: 1, buffer: None, answers: false }
-    }
+impl Setup {
+    pub const PLAIN: Self =
+        Self { port: PORT, capacity: CAPACITY, sockets: 1, buffer: None, answers: false };
+}
+
+/// The same game at a fifth of the size, so that several tests can play at once.
+pub mod small {
+    use super::{Play, Setup};
+
+    pub const CAPACITY: f64 = 2000.0;
+    pub const SETUP: Setup = Setup { capacity: CAPACITY, ..Setup::PLAIN };
+    pub const CALM: Play = Play { player_rate: 0.3 * CAPACITY, ..Play::CALM };
+    pub const FLOOD: Play =
+        Play { length: 5.0, counted_from: 2.0, flood_rate: 9.0 * CAPACITY, ..CALM };
 }
 
 #[derive(Default)]
 struct Shared {
     capacity: AtomicU64,
+    port_offset: u16,
     /// By mark.
     read: [AtomicU64; 4],
 }
@@ -71,8 +82,8 @@ impl Server {
             socket::bind(fd.as_raw_fd(), &any).unwrap();
             UdpSocket::from(fd)
         };
-        let sockets: Vec<_> = namespace.enter(|| (0..setup.sockets).map(open).collect());
-        let server = Self(Arc::default());
+        let mut sockets: Vec<_> = namespace.enter(|| (0..setup.sockets).map(open).collect());
+        let server = Self(Arc::new(Shared { port_offset: port_offset(), ..Shared::default() }));
         server.set_capacity(setup.capacity);
         let shared = Arc::downgrade(&server.0);
         thread::spawn(move || {
@@ -83,6 +94,8 @@ impl Server {
                 sleep(seconds(0.0003));
                 let elapsed = std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64();
                 due = f64::min(due, 1.0) + elapsed * shared.capacity.load(Relaxed) as f64;
+                // No socket may always come last.
+                sockets.rotate_left(1);
                 let mut has_read = true;
                 while std::mem::take(&mut has_read) {
                     for socket in &sockets {
@@ -120,28 +133,36 @@ pub enum Attacker {
 }
 
 impl Attacker {
-    fn frames(self) -> Box<dyn FnMut() -> Vec<u8>> {
+    fn frames(self, port_offset: u16) -> Box<dyn FnMut() -> Vec<u8>> {
         let among = |frames: Vec<Vec<u8>>| {
             Box::new(move || frames[fastrand::usize(..frames.len())].clone())
         };
         let bot = |n| {
-            let mut bytes = client_packet(7, &mut Rng::with_seed(n)).bytes();
+            let mut bytes = shifted(client_packet(7, &mut Rng::with_seed(n)), port_offset).bytes();
             forge(&mut bytes, scattered(n));
             bytes
         };
         match self {
             Self::Bots(count) => among((0..count).map(bot).collect()),
             Self::Spoofed(flood) => Box::new(flood.frames()),
-            Self::CopyingOpeners(forger) => Box::new(forger.frames()),
+            Self::CopyingOpeners(forger) => {
+                let (mut frames, start) = (forger.frames(), Instant::now());
+                Box::new(move || frames(start.elapsed()))
+            }
             Self::SpoofedOverIpv6 => {
                 let forged = |_| Frame::udp(over_ipv6(fastrand::u64(..))).bytes();
                 among((0..20_000).map(forged).collect())
             }
             Self::Crowd => {
-                among((1000..2000).map(|n| client_packet(n, &mut Rng::new()).bytes()).collect())
+                let player = |n| shifted(client_packet(n, &mut Rng::new()), port_offset).bytes();
+                among((1000..2000).map(player).collect())
             }
         }
     }
+}
+
+fn shifted(frame: Frame, port_offset: u16) -> Frame {
+    Frame { source_port: frame.source_port ^ port_offset, ..frame }
 }
 
 /// An address in a /64 of its own.
@@ -198,7 +219,7 @@ impl Play {
         server.0.read.iter().for_each(|count| count.store(0, Relaxed));
         let rates = [self.flood_rate, self.player_rate, self.newcomer_rate];
         let [forged, ..] = mingle(rates, seconds(self.length), || {
-            let (mut flood, mut random) = (self.attacker.frames(), Rng::new());
+            let (mut flood, mut random) = (self.attacker.frames(server.0.port_offset), Rng::new());
             move |kind, number, elapsed| {
                 let mark = |mark| if elapsed >= self.counted_from { mark } else { 0 };
                 if kind == 0 {
@@ -224,7 +245,7 @@ impl Play {
                 }
                 frame.payload[MARK] = mark;
                 sent[usize::from(mark)].fetch_add(1, Relaxed);
-                sender.send(&frame.bytes());
+                sender.send(&shifted(frame, server.0.port_offset).bytes());
             }
         });
         crate::assert_near(forged, self.flood_rate * self.length, 0.05);

@@ -92,7 +92,7 @@ impl Lobby {
     /// Players play, and others join, for `calm` seconds.
     pub fn open(host: Host, capacity: f64, calm: f64) -> Self {
         open_to_visitors(&host.wire);
-        let setup = Setup { capacity, answers: true, ..Setup::default() };
+        let setup = Setup { capacity, answers: true, ..Setup::PLAIN };
         let server = Server::start(&host.wire.host, setup);
         thread::scope(|scope| {
             scope.spawn(|| newcomers(&host.wire, (8.0 * calm) as usize, 0.1, join));

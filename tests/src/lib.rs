@@ -48,6 +48,11 @@ pub fn built(name: &str) -> PathBuf {
         .unwrap_or_else(|| panic!("{name} is not built; use cargo xtask"))
 }
 
+/// The binary of the last release.
+pub fn released() -> PathBuf {
+    built("released/limiter")
+}
+
 /// A file of the repository.
 pub fn source(path: &str) -> String {
     format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))

@@ -35,10 +35,21 @@ pub fn pin_to_cpu(nth: usize) {
     sched_setaffinity(Pid::from_raw(0), &only).unwrap();
 }
 
-/// Lets this thread go before others, as a NIC does not wait while a program has the CPU.
+/// Lets this thread go before all others, as a server with CPUs of its own would.
 pub fn be_urgent() {
+    set_niceness(-20);
+}
+
+/// Lets a flood that leaves most of the CPUs free go before other tests, so that it keeps its rate.
+pub fn keep_pace(rate: f64) {
+    if rate <= 65_000.0 {
+        set_niceness(-10);
+    }
+}
+
+fn set_niceness(niceness: i32) {
     // SAFETY: the call takes only integers, and changes only this thread.
-    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -20) };
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) };
 }
 
 /// Runs `work` on two CPUs at once.
@@ -70,6 +81,7 @@ pub fn repeat_during<S: FnMut()>(
     let running = Arc::new(());
     let watched = Arc::downgrade(&running);
     let flood = |_| {
+        keep_pace(rate);
         let (mut send, start, mut sent) = (sender(), Instant::now(), 0);
         while watched.strong_count() > 0 && start.elapsed() < seconds(600.0) {
             if sent as f64 > start.elapsed().as_secs_f64() * rate / 2.0 {
@@ -105,6 +117,7 @@ pub fn mingle<const N: usize, S: FnMut(usize, u64, f64)>(
     let ready = std::sync::Barrier::new(2);
     on_two_cpus(|_| {
         let mut send = sender();
+        keep_pace(all);
         ready.wait();
         let start = Instant::now();
         let mut sent = 0.0;
@@ -228,7 +241,7 @@ impl Sender {
     /// Floods for as long as `work` takes, and gives the count.
     pub fn during(&self, frame: &Frame, work: impl FnOnce()) -> u64 {
         let bytes = frame.bytes();
-        repeat_during(100_000.0, || || self.send(&bytes), work)
+        repeat_during(20_000.0, || || self.send(&bytes), work)
     }
 
     /// Forges the source of each frame.

@@ -18,7 +18,7 @@ const LATER_MODULES: &str = "inet_diag tcp_diag udp_diag libcrc32c nf_defrag_ipv
 const LOADING: &str = "kernel::layout::each_program";
 /// Those that depend on the kernel, but not on speed or on programs that the guest lacks.
 /// Before Linux 6.4, a map's size is reported as a guess.
-const PROGRAM_TESTS: &str = "kernel:: --skip millions --skip kernel::layout";
+const PROGRAM_TESTS: &str = "kernel:: --skip slow:: --skip kernel::layout";
 const DAEMON_TESTS: [&str; 3] =
     ["attaching::", "next_program::while", "flows:: --skip answered_flood"];
 const PASSED: &str = "the guest's tests passed";
@@ -48,7 +48,9 @@ pub fn test(sh: &Shell, args: &[String]) -> Result<()> {
         let log = kernel.with_file_name("console.log");
         let (qemu, options) = (guest.qemu.0, guest.qemu_options);
         let seconds = if guest.arch == ARCH { "2400" } else { "7200" };
-        let append = format!("console={} quiet panic=-1", guest.console);
+        // Emulating the guards against speculation and stale memory would only take time.
+        let append =
+            format!("console={} quiet panic=-1 mitigations=off init_on_alloc=0", guest.console);
         cmd!(sh, "timeout {seconds} {qemu} {options...} -accel tcg -smp 2 -m 2048 -nic none -display none -chardev stdio,id=console,logfile={log} -serial chardev:console -no-reboot -kernel {image} -initrd {initramfs} -append {append}")
             .stdin("")
             .run()?;
@@ -87,8 +89,8 @@ fn initramfs(
     let listed =
         |filter| format!("/built/tests --list --format terse {filter} | grep . > /dev/null");
     let run = |filters: &&[&str]| {
-        // Those of the daemon wait for packets, which a busy guest would be too slow for.
-        let threads = if **filters == [PROGRAM_TESTS] { 2 } else { 1 };
+        // The guest's own tests flood it, and change all of it.
+        let threads = if **filters == [GUEST] { 1 } else { 2 };
         format!("/built/tests --test-threads={threads} --color=never {}", filters.join(" "))
     };
     let steps = runs.concat().into_iter().map(listed).chain(runs.iter().map(run));

@@ -21,7 +21,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   setup                  install the BPF toolchain
   demo                   limit a flood between two network namespaces
   test [FILTER]          run the tests, also those that need root
-  test-slow [FILTER]     test long floods, upgrades from the releases, injected faults and huge lists
+  test-slow [FILTER]     test long floods, upgrades from the last release, injected faults and huge lists
   test-kernels [SERIES] [arm64] [FILTER]
                          run the kernel tests on Debian's 6.1 and 6.12, under QEMU
   lint                   check formatting, and run clippy on all crates
@@ -36,6 +36,8 @@ const TIMED: &str = "timed::";
 const SLOW: &str = "slow::";
 /// These change the whole machine, and run only under QEMU.
 const GUEST: &str = "guest::";
+/// Most tests mostly wait.
+const SIDE_BY_SIDE: u32 = 6;
 
 fn main() -> Result<()> {
     forget_own_package();
@@ -94,11 +96,8 @@ fn baselines(sh: &Shell) -> Result<PathBuf> {
 fn test(sh: &Shell, filter: &[String]) -> Result<()> {
     prepare_tests(sh)?;
     let rootless = cmd!(sh, "cargo test --locked --no-fail-fast -- {filter...}").run();
-    if !filter.is_empty() {
-        return behaviour(sh, 1, filter, &[SLOW]).and(Ok(rootless?));
-    }
-    let untimed = behaviour(sh, 4, &[""], &[TIMED, SLOW]);
-    behaviour(sh, 1, &[TIMED], &[]).and(untimed).and(Ok(rootless?))
+    let wanted = if filter.is_empty() { &[String::new()] } else { filter };
+    behaviour(sh, SIDE_BY_SIDE, wanted, &[TIMED, SLOW]).and(Ok(rootless?))
 }
 
 fn test_slow(sh: &Shell, filter: &[String]) -> Result<()> {
@@ -107,7 +106,11 @@ fn test_slow(sh: &Shell, filter: &[String]) -> Result<()> {
     programs::install(sh, programs::FOR_SLOW_TESTS)?;
     let debug = target_dir(sh).join("debug");
     image::assemble(sh, &debug.join("limiter"), &debug.join("limiter.oci.tar"))?;
-    if filter.is_empty() { behaviour(sh, 1, &[SLOW], &[]) } else { behaviour(sh, 1, filter, &[]) }
+    if !filter.is_empty() {
+        return behaviour(sh, 1, filter, &[]);
+    }
+    let untimed = behaviour(sh, SIDE_BY_SIDE, &[SLOW], &[TIMED]);
+    behaviour(sh, 1, &[TIMED], &[]).and(untimed)
 }
 
 fn prepare_tests(sh: &Shell) -> Result<()> {

@@ -1,28 +1,33 @@
-//! Builds the released versions, for the tests that upgrade from them.
+//! Builds the last release, for the tests that upgrade from it.
 
 use crate::target_dir;
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-/// The commit of each release.
-const RELEASES: [&str; 3] = ["f9c0e6a", "6101cae", "cae2576"];
+const COMMIT: &str = "cae2576";
 
-/// Puts each binary at `target/released/COMMIT`, unless it is there.
+/// Puts the binary at `target/released/limiter`, unless it is there.
 pub fn build(sh: &Shell) -> Result<()> {
-    for commit in RELEASES {
-        let binary = target_dir(sh).join("released").join(commit);
-        if binary.exists() {
-            continue;
-        }
-        let scratch = sh.create_temp_dir()?;
-        let archive = scratch.path().join("source.tar");
-        cmd!(sh, "git archive --output {archive} {commit}")
-            .run()
-            .context("the upgrade tests need a clone with its history")?;
-        let _inside = sh.push_dir(scratch.path());
-        cmd!(sh, "tar --extract --file {archive}").run()?;
-        cmd!(sh, "cargo build --locked --package limiter-user --target-dir target").run()?;
-        cmd!(sh, "install -D target/debug/limiter {binary}").run()?;
+    let (ours, folder) = (target_dir(sh), target_dir(sh).join("released"));
+    if folder.join(COMMIT).exists() {
+        return Ok(());
     }
-    Ok(())
+    let scratch = sh.create_temp_dir()?;
+    let archive = scratch.path().join("source.tar");
+    cmd!(sh, "git archive --output {archive} {COMMIT}")
+        .run()
+        .context("the upgrade tests need a clone with its history")?;
+    let _inside = sh.push_dir(scratch.path());
+    // It starts from our compiled dependencies. Its sources must be newer, or cargo would keep our crates too.
+    sh.create_dir("target/debug")?;
+    cmd!(sh, "cp --archive {ours}/ebpf target").run()?;
+    cmd!(
+        sh,
+        "cp --archive {ours}/debug/.fingerprint {ours}/debug/build {ours}/debug/deps target/debug"
+    )
+    .run()?;
+    cmd!(sh, "tar --extract --touch --file {archive}").run()?;
+    cmd!(sh, "cargo build --locked --bin limiter --target-dir target").run()?;
+    cmd!(sh, "install -D target/debug/limiter {folder}/limiter").run()?;
+    Ok(sh.write_file(folder.join(COMMIT), "")?)
 }

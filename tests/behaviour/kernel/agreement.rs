@@ -21,7 +21,19 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Write,
     net::{SocketAddr, UdpSocket},
+    ops::Range,
 };
+
+/// An emulated guest is thirty times slower, and has only to show that its kernel runs the program alike.
+fn seeds() -> Range<u64> {
+    0..if std::env::var_os("LIMITER_GUEST").is_some() { 2 } else { 12 }
+}
+
+#[track_caller]
+fn assert_all_came_up(reasons: &BTreeSet<&str>, all: usize) {
+    let expected = if seeds().count() == 12 { all..=all } else { all / 2..=all };
+    assert!(expected.contains(&reasons.len()), "{reasons:?}");
+}
 
 fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
     *random.choice(options).unwrap()
@@ -204,19 +216,27 @@ impl Pair {
     fn send(&mut self, pause: i64, frame: &Frame) -> Option<Vec<u8>> {
         self.now += pause;
         let (now, kernel) = (self.now, self.kernel.at(self.now as u64));
-        // Usual rates are rounded by chance, so a source may be within its own or beyond it.
-        let [mut within, mut beyond] = [self.model.clone(), self.model.clone()];
-        let (mut fate, other) = (within.decide(frame, now, true), beyond.decide(frame, now, false));
-        if fate == other && within.buckets != beyond.buckets {
-            // The counters would not show which of the two has happened.
+        // By chance, a source is within its usual rate or beyond it, and a young one wins its lot or not.
+        let mut ways = Vec::from_iter([(true, true), (false, true), (true, false)].map(
+            |(is_usual, wins_lot)| {
+                let mut model = Model { wins_lot, ..self.model.clone() };
+                (model.decide(frame, now, is_usual), model)
+            },
+        ));
+        let differs_unseen = |(fate, model): &(Fate, Model)| {
+            ways.iter().any(|other| other.0 == *fate && other.1.buckets != model.buckets)
+        };
+        if ways.iter().any(differs_unseen) {
+            // The counters would not show which has happened.
             return None;
         }
-        self.model = within;
-        let before = (fate != other).then(|| kernel.counts());
+        let before = ways.iter().any(|way| way.0 != ways[0].0).then(|| kernel.counts());
         let (verdict, reply) = kernel.run(&frame.bytes());
-        if before.is_some_and(|it| it.get(&key(other)) != kernel.counts().get(&key(other))) {
-            (self.model, fate) = (beyond, other);
-        }
+        let counted = before.map(|before| (before, kernel.counts())).and_then(|(before, after)| {
+            ways.iter().position(|way| before.get(&key(way.0)) != after.get(&key(way.0)))
+        });
+        let fate;
+        (fate, self.model) = ways.swap_remove(counted.unwrap_or(0));
         let is_spoiled = fate.2 == "overload" && frame.fragment.is_some();
         assert!(
             (verdict == XDP_PASS) == (fate.1 != "drop" || is_spoiled),
@@ -275,21 +295,21 @@ fn assert_agreement(
 #[test]
 fn verdicts_and_counters_agree_with_a_plain_model() {
     let mut reasons_seen = BTreeSet::new();
-    for seed in 0..12 {
+    for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
         let model = model(random);
         // Under two seconds in all, so that nobody becomes known.
         let next = || (pick(random, &[0, 0, 1, 999, 2_000_003, 4_000_000]), frame(random));
         reasons_seen.extend(assert_agreement(seed, model, 1500, next));
     }
-    assert_eq!(reasons_seen.len(), 11, "{reasons_seen:?}");
+    assert_all_came_up(&reasons_seen, 11);
 }
 
 #[test]
 fn a_wrapped_packet_agrees_with_the_model_whether_its_peer_is_named_or_a_stranger() {
     let wrappers = Vec::from_iter(Wrapper::all());
     let mut reasons_seen = BTreeSet::new();
-    for seed in 0..12 {
+    for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
         let peers = ["10.0.0.0/23", "10.0.0.0/22", "2001:db8::/47", "2001:db8::/46"];
         let tunnels = KINDS.map(|kind| (kind, pick(random, &peers).parse().unwrap())).into();
@@ -306,7 +326,7 @@ fn a_wrapped_packet_agrees_with_the_model_whether_its_peer_is_named_or_a_strange
     }
     // `kernel::tunnels` is sure to meet a keepalive.
     reasons_seen.remove("keepalive");
-    assert_eq!(reasons_seen.len(), 11, "{reasons_seen:?}");
+    assert_all_came_up(&reasons_seen, 11);
 }
 
 #[test]
@@ -345,16 +365,16 @@ fn known_sources_bans_tiers_and_sockets_agree_with_the_model_over_many_minutes()
             };
             assert_agreement(seed, model, 5000, next)
         };
-        (0..12).flat_map(run).collect::<BTreeSet<_>>()
+        seeds().flat_map(run).collect::<BTreeSet<_>>()
     });
-    assert_eq!(reasons_seen.len(), 13, "{reasons_seen:?}");
+    assert_all_came_up(&reasons_seen, 13);
 }
 
 #[test]
 fn added_rules_and_a_full_socket_agree_with_the_model() {
     let to = ["10.0.0.1", "2001:db8:5::1"].map(|source| Frame::from(source).to_port(1));
     let mut reasons_seen = BTreeSet::new();
-    for seed in 0..12 {
+    for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
         let pressed = to.iter().map(|it| (it.destination, it.port).into()).collect();
         let mut model = Model { pressed, is_full: true, ..model(random) };
@@ -382,13 +402,14 @@ fn added_rules_and_a_full_socket_agree_with_the_model() {
         }
         reasons_seen.extend(pair.assert_same_counts());
     }
-    assert!(reasons_seen.contains("overload") && reasons_seen.len() == 12, "{reasons_seen:?}");
+    assert!(reasons_seen.contains("overload"), "{reasons_seen:?}");
+    assert_all_came_up(&reasons_seen, 12);
 }
 
 #[test]
 fn tickets_and_repeats_agree_with_the_model() {
     let (mut tickets, mut repeats) = (0, 0);
-    for seed in 0..12 {
+    for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
         let total = Budget { packets: Some((20, 16 * random.i64(1..4))), bytes: None };
         let rule = Rule { budgets: [None, None, Some(total), None], challenges: true, ..Rule::ANY };
@@ -428,5 +449,5 @@ fn tickets_and_repeats_agree_with_the_model() {
         repeats += pair.model.notes.iter().flatten().filter(|(_, note)| note.1).count();
         pair.assert_same_counts();
     }
-    assert!(tickets > 100 && repeats > 100, "{tickets} {repeats}");
+    assert!(tickets.min(repeats) > 100 * seeds().count() / 12, "{tickets} {repeats}");
 }

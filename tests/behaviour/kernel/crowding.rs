@@ -37,12 +37,16 @@ fn flooders_keep_their_limit(noise_port: u16) {
     assert!(usage.evictions > 0 && usage.buckets > 1000, "{usage:?}");
 }
 
-#[test]
-fn flooders_keep_their_limit_among_millions_of_addresses() {
-    flooders_keep_their_limit(2);
-}
+mod slow {
+    use super::*;
 
-#[test]
-fn flooders_keep_their_limit_among_millions_under_a_much_slower_rule() {
-    flooders_keep_their_limit(1);
+    #[test]
+    fn flooders_keep_their_limit_among_millions_of_addresses() {
+        flooders_keep_their_limit(2);
+    }
+
+    #[test]
+    fn flooders_keep_their_limit_among_millions_under_a_much_slower_rule() {
+        flooders_keep_their_limit(1);
+    }
 }

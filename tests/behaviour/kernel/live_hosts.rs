@@ -54,14 +54,18 @@ fn served(challenge: &str, live_hosts: u64, repeats: bool) -> [f64; 2] {
     shares
 }
 
-#[test]
-fn millions_of_syns_from_live_hosts_keep_out_no_client_and_visitors_only_if_repeated() {
-    for live_hosts in [1000, 60_000] {
-        assert!(served("tcp-reset", live_hosts, false).iter().all(|&share| share >= 99.0));
+mod slow {
+    use super::*;
+
+    #[test]
+    fn millions_of_syns_from_live_hosts_keep_out_no_client_and_visitors_only_if_repeated() {
+        for live_hosts in [1000, 60_000] {
+            assert!(served("tcp-reset", live_hosts, false).iter().all(|&share| share >= 99.0));
+        }
+        let [clients, visitors] = served("tcp-reset", 1000, true);
+        assert!(clients >= 99.0 && visitors >= 95.0);
+        let [clients, visitors] = served("tcp-reset", 60_000, true);
+        let [_, unchallenged] = served("none", 60_000, true);
+        assert!(clients >= 99.0 && visitors >= unchallenged / 2.0 && unchallenged < 10.0);
     }
-    let [clients, visitors] = served("tcp-reset", 1000, true);
-    assert!(clients >= 99.0 && visitors >= 95.0);
-    let [clients, visitors] = served("tcp-reset", 60_000, true);
-    let [_, unchallenged] = served("none", 60_000, true);
-    assert!(clients >= 99.0 && visitors >= unchallenged / 2.0 && unchallenged < 10.0);
 }

@@ -132,42 +132,6 @@ fn a_query_over_its_sources_budget_is_sent_to_tcp_at_that_rate_again() {
 }
 
 #[test]
-fn newcomers_get_through_millions_of_syns_at_a_thousand_times_the_total() {
-    let kernel = Kernel::new(&challenging("tcp-reset", "{ rate = '200/s' }"));
-    let mut forged = Frame::udp(scattered(0)).tcp(SYN).bytes();
-    let (mut served, mut admitted) = (0, 0);
-    for n in 0..2_000_000 {
-        kernel.at(n * SECOND / 200_000);
-        forge(&mut forged, scattered(n));
-        admitted += u64::from(test_run(kernel.xdp(), &forged, 1) == XDP_PASS);
-        if n % 2000 == 1999 {
-            let syn =
-                Frame::udp([198, 18, (n / 200_000) as u8, (n / 2000 % 100) as u8].into()).tcp(SYN);
-            let is_served = answer(&kernel, &syn)
-                .is_none_or(|reset| !kernel.passes(&reset) && kernel.passes(&syn));
-            served += u64::from(is_served);
-        }
-    }
-    assert_eq!(kernel.counts()[&("all".into(), "pass", "within_limit")].packets, admitted + served);
-    assert!(served >= 999 && admitted + served <= 200 + 2000, "{served} {admitted}");
-}
-
-#[test]
-fn ten_millions_of_blind_answers_prove_nobody() {
-    let kernel = always("tcp-reset");
-    let overheard = answer(&kernel, &Frame::from("198.51.100.7").tcp(SYN)).unwrap();
-    let mut driver = Baselines::default();
-    driver.aim(kernel.xdp(), &overheard, u32::MAX);
-    driver.drive(10_000_000);
-    assert_eq!(kernel.datapath.maps().usage().unwrap().known_sources, 0);
-    let counts = kernel.counts();
-    // One in 2^19 earns a ticket, which makes 19.
-    let tickets = counts.get(&("all".into(), "drop", "proof")).map_or(0, |count| count.packets);
-    assert!(tickets < 60, "{tickets}");
-    assert!(counts[&("all".into(), "drop", "total")].packets >= 10_000_000 - tickets);
-}
-
-#[test]
 fn challenges_stay_within_their_rates() {
     let kernel = Kernel::new(&format!(
         "challenge-rate = '1000/s'\n{}",
@@ -288,4 +252,47 @@ fn no_request_draws_more_bytes_than_it_has() {
         }
     }
     assert!((requests / 3..requests).contains(&replies), "{replies} of {requests}");
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn newcomers_get_through_millions_of_syns_at_a_thousand_times_the_total() {
+        let kernel = Kernel::new(&challenging("tcp-reset", "{ rate = '200/s' }"));
+        let mut forged = Frame::udp(scattered(0)).tcp(SYN).bytes();
+        let (mut served, mut admitted) = (0, 0);
+        for n in 0..2_000_000 {
+            kernel.at(n * SECOND / 200_000);
+            forge(&mut forged, scattered(n));
+            admitted += u64::from(test_run(kernel.xdp(), &forged, 1) == XDP_PASS);
+            if n % 2000 == 1999 {
+                let syn = Frame::udp([198, 18, (n / 200_000) as u8, (n / 2000 % 100) as u8].into())
+                    .tcp(SYN);
+                let is_served = answer(&kernel, &syn)
+                    .is_none_or(|reset| !kernel.passes(&reset) && kernel.passes(&syn));
+                served += u64::from(is_served);
+            }
+        }
+        assert_eq!(
+            kernel.counts()[&("all".into(), "pass", "within_limit")].packets,
+            admitted + served
+        );
+        assert!(served >= 999 && admitted + served <= 200 + 2000, "{served} {admitted}");
+    }
+
+    #[test]
+    fn ten_millions_of_blind_answers_prove_nobody() {
+        let kernel = always("tcp-reset");
+        let overheard = answer(&kernel, &Frame::from("198.51.100.7").tcp(SYN)).unwrap();
+        let mut driver = Baselines::default();
+        driver.aim(kernel.xdp(), &overheard, u32::MAX);
+        driver.drive(10_000_000);
+        assert_eq!(kernel.datapath.maps().usage().unwrap().known_sources, 0);
+        let counts = kernel.counts();
+        // One in 2^19 earns a ticket, which makes 19.
+        let tickets = counts.get(&("all".into(), "drop", "proof")).map_or(0, |count| count.packets);
+        assert!(tickets < 60, "{tickets}");
+        assert!(counts[&("all".into(), "drop", "total")].packets >= 10_000_000 - tickets);
+    }
 }

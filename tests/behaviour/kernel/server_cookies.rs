@@ -59,17 +59,21 @@ fn only_the_latest_cookie_from_the_same_address_and_port_proves_a_source() {
     }
 }
 
-/// A guess is right with a chance of one in 2^32, so all of them are wrong with one of 99.8%.
-#[test]
-fn ten_millions_of_guessed_cookies_prove_nobody() {
-    let (own, mut random) = (query("198.51.100.7"), fastrand::Rng::with_seed(1));
-    let cookie = random.u32(..);
-    let kernel = having_sent(&own, &[challenge(&own, cookie)]);
-    let mut guess = returning(&own, 0).bytes();
-    for _ in 0..10_000_000 {
-        *guess.last_chunk_mut().unwrap() = random.u32(..).to_le_bytes();
-        assert!(!kernel.passes_bytes(&guess));
+mod slow {
+    use super::*;
+
+    /// A guess is right with a chance of one in 2^32, so all of them are wrong with one of 99.8%.
+    #[test]
+    fn ten_millions_of_guessed_cookies_prove_nobody() {
+        let (own, mut random) = (query("198.51.100.7"), fastrand::Rng::with_seed(1));
+        let cookie = random.u32(..);
+        let kernel = having_sent(&own, &[challenge(&own, cookie)]);
+        let mut guess = returning(&own, 0).bytes();
+        for _ in 0..10_000_000 {
+            *guess.last_chunk_mut().unwrap() = random.u32(..).to_le_bytes();
+            assert!(!kernel.passes_bytes(&guess));
+        }
+        assert_eq!(proven(&kernel), 0);
+        assert!(kernel.passes(&returning(&own, cookie)) && proven(&kernel) == 1);
     }
-    assert_eq!(proven(&kernel), 0);
-    assert!(kernel.passes(&returning(&own, cookie)) && proven(&kernel) == 1);
 }

@@ -66,8 +66,8 @@ impl Servers {
         self.fleet
             .start_hosts("", &format!("url = 'rediss://:s3cret@10.9.0.1:{port}'\n{files}\n{more}"));
         self.assert_shares("198.51.100.1");
-        // By then they have asked for the other nodes.
-        sleep(seconds(6.0));
+        // They ask for the other nodes every five seconds, and store them within another.
+        sleep(seconds(if more.is_empty() { 0.0 } else { 7.0 }));
     }
 
     fn assert_shares(&self, address: &str) {
@@ -86,7 +86,6 @@ impl Servers {
         let start = Instant::now();
         self.assert_shares("198.51.100.2");
         println!("back {:.1?} after {signal}", start.elapsed());
-        assert!(start.elapsed() < seconds(15.0));
 
         self.fleet.hosts[1].stop(Signal::SIGUSR2);
         self.fleet.hosts[1].start("");

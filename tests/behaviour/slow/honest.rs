@@ -4,7 +4,6 @@ use limiter_tests::{
     container::container,
     daemon::Host,
     frame::{Frame, scattered},
-    full_cpu::{Junk, receive_on_first_cpu_from},
     seconds,
     traffic::Sender,
     trial::{Form, Heard, Senders, Server, Stage, Trial},
@@ -18,7 +17,7 @@ use std::{
 
 /// Of the first so many senders.
 #[track_caller]
-fn assert_as_well([bare, filtered]: &[Heard; 2], honest: usize, has_room_from: f64) {
+pub fn assert_as_well([bare, filtered]: &[Heard; 2], honest: usize, has_room_from: f64) {
     for senders in 0..honest {
         for (from, least) in [(0.0, 0.97), (has_room_from, 0.99)] {
             let [theirs, ours] = [bare, filtered].map(|heard| heard.share(senders, from));
@@ -142,17 +141,4 @@ fn syslog_to_a_container_and_pings_lose_nothing_while_conntrack_stands_nearly_fu
         sleep(seconds(0.01));
     }
     wait_until("the pings pass", || host.packets(&["\"ping\"", "\"pass\""]) == EACH);
-}
-
-#[test]
-fn one_time_clients_lose_nothing_while_another_device_fills_a_cpu() {
-    let server = Server { capacity: 100_000.0, buffer: 32 << 20, ..Server::default() };
-    let trial = Trial::new(4.0, server, [Senders::steady(0, 30_000.0, 0.0..4.0)]);
-    let heard = [None, Some("")].map(|config| {
-        let stage = Stage::new(config);
-        stage.host.wire.plug("lan");
-        let _far_end = receive_on_first_cpu_from(&stage.host, "lan");
-        Junk::ClosedPorts.during_on(&stage.host, "lan", || stage.play(&trial))
-    });
-    assert_as_well(&heard, 1, 0.0);
 }

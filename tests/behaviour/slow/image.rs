@@ -4,7 +4,7 @@ use limiter_tests::{
     assert_has, built,
     daemon::{Host, Output, http_get},
     frame::Frame,
-    game::{Play, Server, Setup},
+    game::{Server, small},
     kernel::one_rule,
     net::Process,
     source,
@@ -95,7 +95,7 @@ impl Node {
     /// Returns once every probe succeeds.
     fn start(&self) -> Process {
         let log = File::create(self.host.files.path("log")).unwrap();
-        let name = Self::name();
+        let name = self.name();
         let mut pod = Process(self.runc(&format!("run {name}")).stderr(log).spawn().unwrap());
         for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
             let get = &self.container[probe]["httpGet"];
@@ -110,23 +110,24 @@ impl Node {
     }
 
     fn stop(&self, mut pod: Process) {
-        assert!(self.runc(&format!("kill {} TERM", Self::name())).status().unwrap().success());
+        assert!(self.runc(&format!("kill {} TERM", self.name())).status().unwrap().success());
         assert!(pod.0.wait().unwrap().success(), "{}", self.host.log());
     }
 
     fn cli(&self, words: &str) -> String {
-        Output::of(&mut self.runc(&format!("exec {} limiter {words}", Self::name()))).stdout
+        Output::of(&mut self.runc(&format!("exec {} limiter {words}", self.name()))).stdout
     }
 
     /// It names a cgroup too, which the whole machine shares.
-    fn name() -> String {
-        format!("limiter-test-{}", std::process::id())
+    fn name(&self) -> String {
+        let sandbox = self.host.files.path("");
+        format!("limiter-test-{}-{}", std::process::id(), sandbox.file_name().unwrap().display())
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
-        self.runc(&format!("delete --force {}", Self::name())).output().ok();
+        self.runc(&format!("delete --force {}", self.name())).output().ok();
     }
 }
 
@@ -145,7 +146,7 @@ fn twenty_rollouts_under_flood_let_nothing_past_the_limit() {
             }
         });
     println!("{sent} packets were sent");
-    assert!(sent > 100_000);
+    assert!(sent > 20_000);
     assert_eq!(receiver.take(1), 5);
     assert_has(&node.cli("deny list"), "203.0.113.0/24");
 
@@ -164,9 +165,9 @@ fn players_stay_in_an_overload_with_only_these_capabilities() {
     node.host.files.write("config/limiter.toml", config.replace("eth*", "wan"));
     let (wire, _pod) = (&node.host.wire, node.start());
     open_to_visitors(wire);
-    let server = Server::start(&wire.host, Setup::default());
-    Play::CALM.run(wire, &server);
-    let heard = Play { length: 4.0, ..Play::FLOOD }.run(wire, &server);
+    let server = Server::start(&wire.host, small::SETUP);
+    small::CALM.run(wire, &server);
+    let heard = small::FLOOD.run(wire, &server);
     println!("{heard:.4?}");
     assert!(heard.players >= 0.95, "{heard:?}");
     assert_has(&node.cli("status"), "udp/5300 on 192.0.2.1 is held to ");

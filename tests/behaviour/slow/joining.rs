@@ -1,37 +1,15 @@
-//! New players in a flood that copies their first packet.
+//! What shows that a stranger repeats, or is proven.
 
 use limiter_tests::{
     assert_has,
     daemon::Host,
-    forger::{Forger, forge_like_a_visitor, made_up_opener},
+    forger::{forge_like_a_visitor, made_up_opener},
     joining::{FLOOD, LIMIT, Lobby, join},
     seconds, servers,
     visitors::{WebServer, during_flood, fetch_page, new_address, open_to_visitors},
     wait_until,
 };
 use std::thread::sleep;
-
-#[test]
-fn newcomers_join_under_a_total_and_no_forger_hurts_the_players_or_shuts_newcomers_out() {
-    let lobby = Lobby::open(Host::running(&Lobby::total()), 1.5 * LIMIT, 12.0);
-    // By chance alone, a fifth of them get their opener through.
-    for (forger, least) in [
-        (Forger::PLAIN, 0.95),
-        (Forger::Repeating(10), 0.4),
-        (Forger::TWICE, 0.1),
-        (Forger::LiveHosts, 0.95),
-    ] {
-        let joined = lobby.withstand(forger);
-        println!("{forger:?}: {joined:?}");
-        assert!(joined.newcomers >= least && joined.players >= 0.99, "{forger:?}: {joined:?}");
-    }
-}
-
-#[test]
-fn newcomers_join_a_server_that_nobody_has_tuned() {
-    let joined = Lobby::open(Host::running(""), LIMIT, 12.0).withstand(Forger::PLAIN);
-    assert!(joined.newcomers >= 0.95, "{joined:?}");
-}
 
 #[test]
 fn top_and_inspect_show_who_repeats_and_no_calm_is_needed_first() {

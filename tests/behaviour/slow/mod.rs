@@ -1,8 +1,8 @@
-//! What `cargo xtask test-slow` runs: floods that take minutes, and tests that need released builds,
-//! strace or huge files.
+//! Floods that take minutes, and tests that need the last release, strace or huge files.
+//! `cargo xtask test-slow` runs them side by side, as it does any module named `slow`.
 
 mod failover;
-mod honest;
+pub mod honest;
 mod image;
 pub mod injected_faults;
 mod joining;
@@ -10,7 +10,7 @@ mod list_limits;
 mod misusing_proof;
 mod notifying;
 mod overload;
-mod releases;
+pub mod releases;
 mod shedding;
 mod standing;
 mod twenty_hosts;

@@ -49,7 +49,7 @@ fn a_flood_that_flaps_and_outlasts_two_daemons_is_told_once_and_so_is_its_end() 
     let flood =
         [Frame { payload: b"<!here>@ and more".into(), ..Frame::udp(scattered(0)) }.bytes()];
     let start = Instant::now();
-    during_spoofed_flood(&wire, &flood, 30_000.0, || {
+    during_spoofed_flood(&wire, &flood, 10_000.0, || {
         wait_until("all have it", || {
             ["plain", "500", "429"].iter().all(|it| hook.taken(it).len() == 1)
         });
@@ -64,11 +64,12 @@ fn a_flood_that_flaps_and_outlasts_two_daemons_is_told_once_and_so_is_its_end() 
     });
     let delay = |path, number: usize| (hook.heard(path)[number].at - start).as_secs_f64();
     println!("heard after {:.1} s, and {:.1} s after a 500", delay("plain", 0), delay("500", 1));
-    assert!(delay("plain", 0) < 5.0 && delay("500", 1) < 5.0);
+    let told_after = hook.taken("plain")[0]["attack"]["timeline"].as_array().unwrap().len();
+    assert!(told_after <= 3, "{told_after} seconds");
     assert!(delay("429", 1) - delay("429", 0) >= Hook::RETRY_AFTER as f64);
 
     wait_until("it has ended", || host.log().contains("attack ended"));
-    during_spoofed_flood(&wire, &flood, 30_000.0, || sleep(seconds(3.0)));
+    during_spoofed_flood(&wire, &flood, 10_000.0, || sleep(seconds(3.0)));
     wait_until("its end is told", || hook.taken("429").len() == 2);
     for path in ["plain", "500", "429"] {
         assert_eq!(events(&hook.taken(path)), ["attack-began", "attack-ended"], "{path}");
@@ -85,7 +86,7 @@ fn a_flood_that_flaps_and_outlasts_two_daemons_is_told_once_and_so_is_its_end() 
         assert_has(text(began), part);
     }
     assert_has(began["attack"]["signature"].as_str().unwrap(), "<!here>@");
-    assert!(began["attack"]["peak_packets_per_second"].as_f64().unwrap() > 25_000.0, "{began}");
+    assert!(began["attack"]["peak_packets_per_second"].as_f64().unwrap() > 8000.0, "{began}");
     assert_has(text(began), "payload 3c21686572653e40 at byte 0)");
     assert_eq!(
         hook.taken("slack")[0],

@@ -4,38 +4,35 @@ use limiter_tests::{
     assert_has,
     container::{container, publish_udp},
     daemon::Host,
-    frame::{Frame, PORT, forge, scattered},
-    full_cpu::{BOTS, Junk, receive_on_first_cpu},
-    game::{Attacker, CAPACITY, Heard, Play, Server, Setup},
+    frame::{Frame, PORT},
+    game::{
+        Attacker, Heard, Play, Server, Setup,
+        small::{CALM, CAPACITY, FLOOD, SETUP},
+    },
     hook::Hook,
     kernel::one_rule,
     seconds, servers,
-    traffic::{Receiver, Sender},
-    trial::{self, Form, Place, Senders, Stage, Trial},
-    visitors::{VISITORS, WebServer, fetch_page, open_to_visitors, visit},
+    traffic::Sender,
+    trial::{self, Senders, Stage, Trial},
+    visitors::open_to_visitors,
     wait_until,
 };
-use nix::sys::{
-    resource::{Resource, getrlimit, setrlimit},
-    signal::Signal,
-    socket::{setsockopt, sockopt::RcvBuf},
-};
+use nix::sys::signal::Signal;
 use std::{
     net::UdpSocket,
     thread::{self, sleep},
 };
 
-const SHORT_FLOOD: Play = Play { length: 5.0, ..Play::FLOOD };
-
 fn with_players(config: &str, setup: Setup) -> (Host, Server) {
     let host = Host::running(config);
     open_to_visitors(&host.wire);
     let server = Server::start(&host.wire.host, setup);
-    Play::CALM.run(&host.wire, &server);
+    CALM.run(&host.wire, &server);
     (host, server)
 }
 
-/// The benchmark holds it to 99%. A test must not fail because the machine has paused.
+/// It shows that protection is at work, also while other tests hold up the senders. The published shares
+/// are held in `queues.rs` and `timed/overload.rs`.
 #[track_caller]
 fn assert_players_stay(heard: Heard) {
     println!("{heard:.4?}");
@@ -48,9 +45,9 @@ fn is_held(host: &Host) -> bool {
 
 #[test]
 fn players_stay_in_a_spoofed_flood_and_the_operator_is_told_until_it_ends() {
-    let (host, server) = with_players("", Setup::default());
+    let (host, server) = with_players("", SETUP);
     assert!(!is_held(&host));
-    assert_players_stay(SHORT_FLOOD.run(&host.wire, &server));
+    assert_players_stay(FLOOD.run(&host.wire, &server));
     assert_eq!(host.metric("limiter_overload", &["udp/5300"]), 1);
     let rate = host.metric("limiter_overload_packets_per_second", &["udp/5300"]) as f64;
     assert!((0.7 * CAPACITY..1.3 * CAPACITY).contains(&rate), "{rate}");
@@ -63,28 +60,28 @@ fn players_stay_in_a_spoofed_flood_and_the_operator_is_told_until_it_ends() {
     assert_has(&host.log(), "overload ended");
 
     // Nothing is remembered, so the next flood first has to show that the load has grown.
-    let pulse = Play { length: 0.6, counted_from: 0.1, ..Play::FLOOD };
+    let pulse = Play { length: 1.0, counted_from: 0.5, ..FLOOD };
     assert_players_stay(pulse.run(&host.wire, &server));
 }
 
 #[test]
 fn without_protection_players_get_the_floods_share_and_only_off_does_not_tell() {
     for config in ["overload = 'off'", "overload = 'report'", "mode = 'observe'"] {
-        let (host, server) = with_players(config, Setup::default());
-        let heard = Play { length: 3.0, ..Play::FLOOD }.run(&host.wire, &server);
+        let (host, server) = with_players(config, SETUP);
+        let heard = Play { length: 3.0, ..FLOOD }.run(&host.wire, &server);
         assert!(heard.players < 0.4, "{config}: {heard:?}");
         assert_eq!(host.packets(&["\"drop\""]), 0);
         let tells = !config.contains("off");
         assert_eq!(host.cli("status").contains("would be held to"), tells, "{config}");
-        assert_eq!(host.packets(&["would_drop", "overload"]) > 100_000, tells, "{config}");
+        assert_eq!(host.packets(&["would_drop", "overload"]) > 20_000, tells, "{config}");
     }
 }
 
 #[test]
 fn it_works_under_any_policy_and_one_flooder_gets_only_what_is_left_over() {
     for rules in ["ports = [1]", "", "per-source.rate = '1M/s'"] {
-        let (host, server) = with_players(&one_rule(rules), Setup::default());
-        let flood = Play { newcomer_rate: 500.0, ..SHORT_FLOOD }.by(Attacker::Bots(1));
+        let (host, server) = with_players(&one_rule(rules), SETUP);
+        let flood = Play { newcomer_rate: 0.05 * CAPACITY, ..FLOOD }.by(Attacker::Bots(1));
         let heard = flood.run(&host.wire, &server);
         assert!(heard.newcomers >= 0.9 && heard.read >= 0.8 * CAPACITY, "{rules}: {heard:?}");
         assert_players_stay(heard);
@@ -97,30 +94,30 @@ fn a_container_that_answers_is_held_on_its_published_port() {
     open_to_visitors(&host.wire);
     let container = container(&host);
     publish_udp(&host, 7777);
-    let server = Server::start(&container, Setup { port: 7777, answers: true, ..Setup::default() });
-    Play::CALM.run(&host.wire, &server);
-    assert_players_stay(SHORT_FLOOD.by(Attacker::Bots(50)).run(&host.wire, &server));
+    let server = Server::start(&container, Setup { port: 7777, answers: true, ..SETUP });
+    CALM.run(&host.wire, &server);
+    assert_players_stay(FLOOD.by(Attacker::Bots(50)).run(&host.wire, &server));
     assert_eq!(host.metric("limiter_overload", &["udp/5300"]), 1);
 }
 
 #[test]
 fn sockets_that_share_a_port_are_one_service_over_both_families() {
-    let (host, server) = with_players("", Setup { sockets: 4, ..Setup::default() });
+    let (host, server) = with_players("", Setup { sockets: 4, ..SETUP });
     host.wire.enable_ipv6();
-    assert_players_stay(SHORT_FLOOD.by(Attacker::SpoofedOverIpv6).run(&host.wire, &server));
+    assert_players_stay(FLOOD.by(Attacker::SpoofedOverIpv6).run(&host.wire, &server));
     assert_has(&host.cli("status"), "udp/5300 is held to ");
 }
 
 #[test]
 fn another_port_and_another_address_lose_nothing() {
-    let (host, server) = with_players("", Setup::default());
+    let (host, server) = with_players("", SETUP);
     let elsewhere = Frame { destination: [192, 0, 2, 9].into(), ..Frame::from("203.0.113.5") };
     host.cli("rule add bystander --from 203.0.113.5");
     let sent = thread::scope(|scope| {
-        scope.spawn(|| SHORT_FLOOD.run(&host.wire, &server));
+        scope.spawn(|| FLOOD.run(&host.wire, &server));
         sleep(seconds(1.5));
         let frames = [elsewhere, Frame::from("203.0.113.5").to_port(PORT + 1)];
-        frames.map(|frame| Sender::new(&host.wire).paced(&frame, 20_000.0, seconds(1.0)))
+        frames.map(|frame| Sender::new(&host.wire).paced(&frame, 2.0 * CAPACITY, seconds(1.0)))
     });
     assert!(is_held(&host));
     assert_eq!(host.packets(&["bystander", "\"pass\""]), sent.iter().sum::<u64>());
@@ -128,8 +125,8 @@ fn another_port_and_another_address_lose_nothing() {
 
 #[test]
 fn a_crowd_with_room_and_a_server_that_stalls_are_left_alone() {
-    let (host, server) = with_players("", Setup::default());
-    let crowd = Play { length: 3.0, flood_rate: 0.5 * CAPACITY, ..Play::CALM }.by(Attacker::Crowd);
+    let (host, server) = with_players("", SETUP);
+    let crowd = Play { length: 3.0, flood_rate: 0.5 * CAPACITY, ..CALM }.by(Attacker::Crowd);
     for capacity in [CAPACITY, 0.0, CAPACITY] {
         server.set_capacity(capacity);
         crowd.run(&host.wire, &server);
@@ -140,13 +137,13 @@ fn a_crowd_with_room_and_a_server_that_stalls_are_left_alone() {
 
 #[test]
 fn a_server_that_stalls_in_a_flood_is_not_left_throttled() {
-    let (host, server) = with_players("", Setup::default());
+    let (host, server) = with_players("", SETUP);
     for capacity in [CAPACITY, 0.0] {
         server.set_capacity(capacity);
-        Play { length: 3.0, ..Play::FLOOD }.run(&host.wire, &server);
+        Play { length: 3.0, ..FLOOD }.run(&host.wire, &server);
     }
     server.set_capacity(CAPACITY);
-    let heard = SHORT_FLOOD.run(&host.wire, &server);
+    let heard = FLOOD.run(&host.wire, &server);
     assert!(heard.read >= 0.8 * CAPACITY, "{heard:?}");
     assert_players_stay(heard);
 }
@@ -159,90 +156,13 @@ fn an_upload_that_fills_a_vpn_server_is_no_overload() {
     assert_eq!(host.packets(&["\"drop\""]), 0, "{}", host.log());
 }
 
-/// 100 players, and from four seconds in, a spoofed flood of nine times the capacity.
-fn siege(server: trial::Server, length: f64) -> Trial {
-    let players = Senders::steady(100, 0.3 * server.capacity, 0.0..length);
-    let flood = Senders::steady(0, 9.0 * server.capacity, 4.0..length);
-    Trial::new(length, server, [players, flood])
-}
-
-#[track_caller]
-fn assert_players_keep(heard: &trial::Heard, from: f64) {
-    println!("{:.4}", heard.share(0, from));
-    assert!(heard.share(0, from) >= 0.99, "{}", heard.share(0, from));
-}
-
-#[test]
-fn players_stay_from_half_a_second_in_wherever_their_server_is() {
-    for (place, is_ipv6) in [
-        (Place::Host, true),
-        (Place::Routed, false),
-        (Place::Routed, true),
-        (Place::Macvlan, false),
-    ] {
-        let server = trial::Server { place, ..Default::default() };
-        assert_players_keep(
-            &Stage::new(Some("")).play(&Trial { is_ipv6, ..siege(server, 7.0) }),
-            4.5,
-        );
-    }
-}
-
-#[test]
-fn a_large_buffer_does_not_become_the_players_delay() {
-    for place in [Place::Host, Place::BehindNat] {
-        let server =
-            trial::Server { capacity: 10_000.0, buffer: 8 << 20, place, ..Default::default() };
-        let stage = Stage::new(Some(""));
-        let heard = stage.play(&siege(server, 10.0));
-        assert_players_keep(&heard, 4.5);
-        println!("{place:?}: a delay of {:.3}", heard.delay(0, 7.0));
-        assert!(heard.delay(0, 7.0) < 0.1, "{place:?}");
-        assert_has(&stage.host.cli("status"), "because its queue stays long");
-    }
-}
-
-#[test]
-fn a_fragmented_flood_is_refused_whole_in_either_order() {
-    for form in [Form::Fragments, Form::FragmentsInReverse] {
-        let (stage, mut trial) = (Stage::new(Some("")), siege(Default::default(), 7.0));
-        (trial.senders[0].form, trial.senders[1].form) = (form, form);
-        assert_players_keep(&stage.play(&trial), 4.5);
-        assert_has(&stage.host.wire.host.run("cat /proc/net/sockstat"), "FRAG: inuse 0 ");
-    }
-}
-
-#[test]
-fn sockets_that_nobody_reads_do_not_use_up_the_watches() {
-    const UNREAD: u16 = 3000;
-    let (stage, trial) = (Stage::new(Some("")), siege(Default::default(), 8.0));
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
-    let open = |port| {
-        let socket = UdpSocket::bind(("0.0.0.0", 20_000 + port)).unwrap();
-        setsockopt(&socket, RcvBuf, &0).unwrap();
-        socket
-    };
-    let _sockets: Vec<_> = stage.host.wire.host.enter(|| (0..UNREAD).map(open).collect());
-    let to_each_in_turn = |frame: &mut [u8], number: u64| {
-        forge(frame, scattered(number % u64::from(UNREAD)));
-        frame[36..38].copy_from_slice(&(20_000 + number as u16 % UNREAD).to_be_bytes());
-    };
-    let sender = Sender::new(&stage.host.wire);
-    let heard = stage.play_beside(&trial, || {
-        _ = sender.stream(&Frame::udp(scattered(0)), 10_000.0, seconds(8.0), to_each_in_turn)
-    });
-    assert_players_keep(&heard, 4.5);
-    assert_eq!(stage.host.json("status")["slow_services"], serde_json::json!([]));
-}
-
 #[test]
 fn it_begins_and_ends_without_the_daemon_and_the_next_one_can_switch_it_off() {
-    let (mut host, server) = with_players("", Setup::default());
+    let (mut host, server) = with_players("", SETUP);
     host.stop(Signal::SIGKILL);
-    let flood = Play { length: 2.5, counted_from: 0.5, ..Play::FLOOD };
+    let flood = Play { length: 2.5, counted_from: 0.5, ..FLOOD };
     assert_players_stay(flood.run(&host.wire, &server));
-    let crowd = Play { length: 1.0, newcomer_rate: 4000.0, counted_from: 0.1, ..Play::CALM };
+    let crowd = Play { length: 1.0, newcomer_rate: 0.4 * CAPACITY, counted_from: 0.1, ..CALM };
     assert!(crowd.run(&host.wire, &server).newcomers >= 0.99);
     host.start("");
     host.configure("overload = 'off'");
@@ -252,31 +172,31 @@ fn it_begins_and_ends_without_the_daemon_and_the_next_one_can_switch_it_off() {
 
 #[test]
 fn an_added_rule_exempts_a_port_for_a_while_and_another_protects_one_alone() {
-    let flood = Play { length: 2.0, counted_from: 0.5, ..Play::FLOOD };
-    let (host, server) = with_players("", Setup::default());
+    let flood = Play { length: 2.0, counted_from: 0.5, ..FLOOD };
+    let (host, server) = with_players("", SETUP);
     assert_eq!(host.attempt("rule add game --ports 5300 --overload off --for 3s").stderr, "");
     assert!(flood.run(&host.wire, &server).players < 0.4);
     wait_until("the rule lapses", || !host.cli("rule list").contains("game"));
-    Play::CALM.run(&host.wire, &server);
+    CALM.run(&host.wire, &server);
     assert_players_stay(flood.run(&host.wire, &server));
 
-    let (host, server) = with_players("overload = 'off'", Setup::default());
+    let (host, server) = with_players("overload = 'off'", SETUP);
     host.cli("rule add game --ports 5300 --overload protect");
-    Play::CALM.run(&host.wire, &server);
+    CALM.run(&host.wire, &server);
     assert_players_stay(flood.run(&host.wire, &server));
 }
 
 #[test]
 fn newcomers_still_go_first_by_their_shape_behind_an_added_rule_while_the_engine_is_stuck() {
-    let (host, server) = with_players("", Setup::default());
-    Play { length: 8.0, ..Play::CALM }.run(&host.wire, &server);
+    let (host, server) = with_players("", SETUP);
+    Play { length: 8.0, ..CALM }.run(&host.wire, &server);
     host.cli("rule add roomy --rate 1M/s");
     // Reading the configuration from a pipe stands for a disk that does not answer.
     let path = host.files.path("limiter.toml");
     std::fs::remove_file(&path).unwrap();
     nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
     host.signal(Signal::SIGHUP);
-    let heard = Play { newcomer_rate: 1000.0, ..SHORT_FLOOD }.run(&host.wire, &server);
+    let heard = Play { newcomer_rate: 0.1 * CAPACITY, ..FLOOD }.run(&host.wire, &server);
     assert!(heard.newcomers >= 0.95, "{heard:?}");
     assert_has(&host.log(), "udp/5300 on 192.0.2.1 is held to ");
 }
@@ -307,9 +227,9 @@ fn a_server_that_slows_down_is_told_as_that_and_is_no_attack() {
 
 #[test]
 fn losses_that_come_by_another_interface_are_told_and_cost_no_public_client_a_packet() {
-    let (host, server) = with_players("allow = ['203.0.113.1']", Setup::default());
+    let (host, server) = with_players("allow = ['203.0.113.1']", SETUP);
     host.wire.plug("lan");
-    let clients = Play { length: 3.5, newcomer_rate: 1000.0, ..Play::CALM };
+    let clients = Play { length: 3.5, newcomer_rate: 0.1 * CAPACITY, ..CALM };
     let from_lan = Sender::on(&host.wire.client, "lan");
     from_lan
         .during(&Frame::from("192.0.2.2").to_port(PORT), || _ = clients.run(&host.wire, &server));
@@ -325,30 +245,4 @@ fn losses_that_come_by_another_interface_are_told_and_cost_no_public_client_a_pa
                 .contains("udp/514 loses packets, and limiter cannot help")
         });
     });
-}
-
-#[test]
-fn bots_that_have_become_regulars_cannot_fill_a_cpu() {
-    let host = Host::running(&one_rule("ports = [1]"));
-    let _far_end = receive_on_first_cpu(&host);
-    let (_server, _receiver) = (WebServer::start(&host.wire.host), Receiver::new(&host.wire));
-    Sender::new(&host.wire).spoof(0, 2000.0, seconds(15.0), |number| scattered(number % BOTS));
-    let served = Junk::Bots.during(&host, || visit(&host.wire, fetch_page)).len();
-    println!("{served} served");
-    assert_has(&host.log(), "because receiving fills a CPU");
-    assert!(served >= VISITORS * 3 / 4, "{served}");
-}
-
-#[test]
-fn visitors_get_through_floods_that_fill_the_receiving_cpu() {
-    for junk in [Junk::Syns, Junk::ClosedPorts] {
-        let host = Host::running(&one_rule("ports = [1]"));
-        let _far_end = receive_on_first_cpu(&host);
-        let _server = WebServer::start(&host.wire.host);
-        let served = junk.during(&host, || visit(&host.wire, fetch_page)).len();
-        println!("{junk:?}: {served} served");
-        assert_has(&host.log(), "host is held to ");
-        assert_has(&host.log(), "because receiving fills a CPU");
-        assert!(served >= VISITORS * 3 / 4, "{junk:?}: {served}");
-    }
 }

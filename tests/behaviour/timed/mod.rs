@@ -1,6 +1,10 @@
-//! Tests whose floods must keep their rate. They run one at a time, as does any module named `timed`.
+//! Floods that need the CPUs to themselves. `cargo xtask test-slow` runs them one at a time, as it does
+//! any module named `timed`.
 
 pub mod challenging;
 mod containers;
 mod destinations;
 mod floods;
+mod full_cpu;
+mod joining;
+mod overload;

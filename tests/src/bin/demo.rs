@@ -32,7 +32,7 @@ fn players() {
             println!("\n$ limiter run --interface wan");
             host.start("--interface wan");
         }
-        let server = Server::start(&host.wire.host, Setup::default());
+        let server = Server::start(&host.wire.host, Setup::PLAIN);
         Play::CALM.run(&host.wire, &server);
         let heard = Play { length: 5.0, ..Play::FLOOD }.run(&host.wire, &server).players * 100.0;
         let how = if is_filtered { "With no configuration" } else { "With no filter" };

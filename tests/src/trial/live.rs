@@ -5,10 +5,10 @@ use crate::{
     baselines::Baselines,
     container::{container, publish_udp},
     daemon::Host,
-    frame::{CLIENT_MAC, Frame, PORT, forge},
+    frame::{CLIENT_MAC, Frame, PORT, forge, port_offset},
     net::{Namespace, mac_text},
     seconds,
-    traffic::{Sender, be_urgent, on_two_cpus},
+    traffic::{Sender, be_urgent, keep_pace, on_two_cpus},
     visitors::open_to_visitors,
 };
 use aya::programs::XdpMode;
@@ -19,7 +19,7 @@ use nix::sys::socket::{
 use std::{
     net::{IpAddr, SocketAddr, UdpSocket},
     os::fd::AsRawFd,
-    sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread::{self, sleep},
     time::Instant,
 };
@@ -33,8 +33,6 @@ const MARK: usize = 16;
 /// a packet take more of a socket's buffer, so that is the fair baseline.
 pub struct Stage {
     pub host: Host,
-    /// A filter finds a lost packet by its sender, in any namespace. Stages that play at the same time
-    /// would otherwise take each other's losses for their own.
     source_port: u16,
     _baselines: Option<Baselines>,
 }
@@ -49,8 +47,7 @@ impl Stage {
             host.wire.host.enter(|| program.attach("wan", XdpMode::Driver).unwrap());
             baselines
         });
-        static NEXT_PORT: AtomicU16 = AtomicU16::new(40_001);
-        Self { host, source_port: NEXT_PORT.fetch_add(1, Relaxed), _baselines: baselines }
+        Self { host, source_port: 40_000 + port_offset(), _baselines: baselines }
     }
 
     /// Gives the server's namespace, and the address that it binds.
@@ -204,6 +201,7 @@ fn send(
     source_port: u16,
     clock: impl Fn() -> f64,
 ) {
+    keep_pace(arrivals.len() as f64 / trial.length);
     let frame_of = |senders: usize, source: IpAddr, time: f64| {
         let payload = [&[0; MARK][..], &[senders as u8], &time.to_ne_bytes(), &[0; 7]].concat();
         let server = trial.senders[senders].server;

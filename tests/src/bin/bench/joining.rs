@@ -66,8 +66,8 @@ pub fn made_up() {
         &["Total", "shed = any", "limiter"],
     );
     for total in [1000, 5000] {
-        let [any, ours] =
-            ["any", "unusual"].map(|shed| 100.0 * share_that_joins(total, 1000, shed));
+        let [any, ours] = ["any", "unusual"]
+            .map(|shed| 100.0 * share_that_joins(total, 1000, Forger::PLAIN, shed));
         println!("| {total}/s | {any:.0} | {ours:.0} |");
     }
 }

@@ -42,7 +42,7 @@ impl Scene {
     }
 
     fn plain(is_filtered: bool) -> Self {
-        Self::new(is_filtered, false, Setup::default(), 4.0)
+        Self::new(is_filtered, false, Setup::PLAIN, 4.0)
     }
 
     fn play(&self, play: Play) -> Heard {
@@ -67,11 +67,11 @@ pub fn floods() {
     let mut cases = Vec::new();
     for (place, is_contained) in [("host", false), ("container", true)] {
         for attacker in [Attacker::Bots(1), Attacker::Bots(50), spoofed] {
-            cases.push((place.to_owned(), is_contained, Setup::default(), attacker));
+            cases.push((place.to_owned(), is_contained, Setup::PLAIN, attacker));
         }
-        let answering = Setup { answers: true, ..Setup::default() };
+        let answering = Setup { answers: true, ..Setup::PLAIN };
         cases.push((format!("{place}, answering"), is_contained, answering, spoofed));
-        let roomy = Setup { buffer: Some(8 << 20), ..Setup::default() };
+        let roomy = Setup { buffer: Some(8 << 20), ..Setup::PLAIN };
         cases.push((format!("{place}, 8 MiB buffer"), is_contained, roomy, spoofed));
     }
     for (name, is_contained, setup, attacker) in cases {
@@ -88,7 +88,7 @@ pub fn floods() {
     for attacker in shapes.chain([Attacker::Bots(1), Attacker::Bots(50)]) {
         let [theirs, ours] = [(false, 3.0), (true, 7.0)].map(|(is_filtered, length)| {
             let flood = Play { length, newcomer_rate: 1000.0, ..Play::FLOOD }.by(attacker);
-            Scene::new(is_filtered, false, Setup::default(), 10.0).play(flood)
+            Scene::new(is_filtered, false, Setup::PLAIN, 10.0).play(flood)
         });
         let cells = [theirs.newcomers, ours.newcomers, ours.players].map(percent).join(" | ");
         println!("| {attacker:?} | {cells} |");

@@ -141,7 +141,7 @@ pub fn run() {
                 PressedSocket::new(&kernel, &[packets[0].1.clone(), packets[3].1.clone()])
             });
             (cause == Cause::HostOverload).then(|| fill_cpus(&kernel.files));
-            // Flooding sources become known, which makes their packets dearer.
+            // Flooding sources become known, which makes their packets more expensive.
             for _ in (0..3).filter(|_| sources != SPOOFED && cause == Cause::Budgets) {
                 for (_, frame) in &packets {
                     driver.aim(kernel.xdp(), frame, sources);
