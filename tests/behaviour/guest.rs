@@ -54,7 +54,7 @@ fn a_flood_does_not_fill_conntrack_and_stop_new_clients() {
     // Without a firewall, nothing else would switch tracking on.
     load(&["nf_conntrack enable_hooks=1", "nfnetlink", "nf_conntrack_netlink"]);
     let set_size = |size| fs::write("/proc/sys/net/netfilter/nf_conntrack_max", size).unwrap();
-    set_size("1500");
+    set_size("600");
     let plain = Frame::udp(scattered(0));
     for (name, junk) in [("closed ports", plain.clone()), ("SYNs", plain.tcp(SYN).to_port(80))] {
         let [bare, filtered] = [false, true].map(|is_filtered| {

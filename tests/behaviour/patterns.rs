@@ -56,29 +56,6 @@ fn a_restart_during_a_trial_leaves_the_earlier_interfaces_filtered() {
     assert_eq!(["wan", "lan"].map(|name| host.wire.has_xdp(name)), [true, false]);
 }
 
-#[test]
-fn the_way_out_does_not_wait_for_many_interfaces_at_a_reload_or_a_start() {
-    let mut host = Host::running("");
-    (0..MANY).for_each(|number| host.wire.plug(&format!("en{number}")));
-    let attached = |host: &Host| host.wire.host.ip("link show").matches("prog/xdp").count();
-    let assert_way_out_is_open = |host: &Host| {
-        wait_until("it has begun", || attached(host) >= 2);
-        let start = Instant::now();
-        host.cli("mode observe");
-        println!("mode observe took {:?}", start.elapsed());
-        assert!(attached(host) < MANY / 2, "{}", attached(host));
-    };
-    host.configure("interfaces = ['en*']");
-    let mut reload = host.command("reload").stdout(Stdio::null()).spawn().unwrap();
-    assert_way_out_is_open(&host);
-    assert!(reload.wait().unwrap().success());
-    assert_eq!(filtered(&host).len(), MANY);
-
-    host.stop(Signal::SIGTERM);
-    host.spawn("");
-    assert_way_out_is_open(&host);
-}
-
 mod slow {
     use super::*;
 
@@ -109,5 +86,28 @@ mod slow {
             let label = format!("interface=\"{name}\"");
             wait_until("they are counted", || host.packets(&[&label]) == count);
         }
+    }
+
+    #[test]
+    fn the_way_out_does_not_wait_for_many_interfaces_at_a_reload_or_a_start() {
+        let mut host = Host::running("");
+        (0..MANY).for_each(|number| host.wire.plug(&format!("en{number}")));
+        let attached = |host: &Host| host.wire.host.ip("link show").matches("prog/xdp").count();
+        let assert_way_out_is_open = |host: &Host| {
+            wait_until("it has begun", || attached(host) >= 2);
+            let start = Instant::now();
+            host.cli("mode observe");
+            println!("mode observe took {:?}", start.elapsed());
+            assert!(attached(host) < MANY / 2, "{}", attached(host));
+        };
+        host.configure("interfaces = ['en*']");
+        let mut reload = host.command("reload").stdout(Stdio::null()).spawn().unwrap();
+        assert_way_out_is_open(&host);
+        assert!(reload.wait().unwrap().success());
+        assert_eq!(filtered(&host).len(), MANY);
+
+        host.stop(Signal::SIGTERM);
+        host.spawn("");
+        assert_way_out_is_open(&host);
     }
 }

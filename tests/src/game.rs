@@ -47,7 +47,7 @@ impl Setup {
         Self { port: PORT, capacity: CAPACITY, sockets: 1, buffer: None, answers: false };
 }
 
-/// The same game at a fifth of the size, so that several tests can play at once.
+/// The same game at a fifth of the size, so that several can be played at once.
 pub mod small {
     use super::{Play, Setup};
 
@@ -249,7 +249,8 @@ impl Play {
             }
         });
         crate::assert_near(forged, self.flood_rate * self.length, 0.05);
-        sleep(seconds(0.05));
+        // The server reads what is left in a buffer of the default size.
+        sleep(seconds((500.0 / server.0.capacity.load(Relaxed) as f64).clamp(0.05, 0.25)));
         let read = server.0.read.each_ref().map(|count| count.load(Relaxed) as f64);
         let share =
             |mark: u8| read[usize::from(mark)] / sent[usize::from(mark)].load(Relaxed) as f64;

@@ -159,21 +159,6 @@ fn twenty_rollouts_under_flood_let_nothing_past_the_limit() {
 }
 
 #[test]
-fn players_stay_in_an_overload_with_only_these_capabilities() {
-    let node = Node::new("");
-    let config = fs::read_to_string(node.host.files.path("config/limiter.toml")).unwrap();
-    node.host.files.write("config/limiter.toml", config.replace("eth*", "wan"));
-    let (wire, _pod) = (&node.host.wire, node.start());
-    open_to_visitors(wire);
-    let server = Server::start(&wire.host, small::SETUP);
-    small::CALM.run(wire, &server);
-    let heard = small::FLOOD.run(wire, &server);
-    println!("{heard:.4?}");
-    assert!(heard.players >= 0.95, "{heard:?}");
-    assert_has(&node.cli("status"), "udp/5300 on 192.0.2.1 is held to ");
-}
-
-#[test]
 fn the_compose_file_grants_what_the_daemonset_does() {
     let (compose, documents) = (shipped("compose.yaml"), shipped("daemonset.yaml"));
     let service = &compose[0]["services"]["limiter"];
@@ -184,4 +169,23 @@ fn the_compose_file_grants_what_the_daemonset_does() {
     let mounted = Vec::from_iter(volumes.chain(items(&service["tmpfs"]).map(text)));
     let needed = items(&container["volumeMounts"]).map(|mount| text(&mount["mountPath"]));
     assert_eq!(mounted, Vec::from_iter(needed));
+}
+
+mod timed {
+    use super::*;
+
+    #[test]
+    fn players_stay_in_an_overload_with_only_these_capabilities() {
+        let node = Node::new("");
+        let config = fs::read_to_string(node.host.files.path("config/limiter.toml")).unwrap();
+        node.host.files.write("config/limiter.toml", config.replace("eth*", "wan"));
+        let (wire, _pod) = (&node.host.wire, node.start());
+        open_to_visitors(wire);
+        let server = Server::start(&wire.host, small::SETUP);
+        small::CALM.run(wire, &server);
+        let heard = small::FLOOD.run(wire, &server);
+        println!("{heard:.4?}");
+        assert!(heard.players >= 0.95, "{heard:?}");
+        assert_has(&node.cli("status"), "udp/5300 on 192.0.2.1 is held to ");
+    }
 }

@@ -107,37 +107,6 @@ fn a_flood_that_flaps_and_outlasts_two_daemons_is_told_once_and_so_is_its_end() 
 }
 
 #[test]
-fn a_full_link_and_an_unfiltered_interface_are_told_to_those_who_asked() {
-    let hooks = Hook::table("all", "") + &Hook::table("some", "on = ['link-clear']");
-    let host = Host::running(&format!("link-speed = '100Mbit/s'\n{hooks}"));
-    let (hook, sender) = (Hook::start(&host.wire.host), Sender::new(&host.wire));
-    // Each is 1,000 bytes on the wire.
-    let send = |rate| sender.paced(&Frame::from("198.51.100.7").with_len(976), rate, seconds(4.0));
-    let used = || {
-        let metrics = host.metrics();
-        let line = metrics.lines().find(|line| line.starts_with("limiter_link_use{")).unwrap();
-        line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()
-    };
-    send(9000.0);
-    assert!((0.62..0.79).contains(&used()) && hook.heard("all").is_empty(), "{}", used());
-    for _ in 0..2 {
-        send(11_500.0);
-        assert_has(&host.cli("status"), "the link of wan is nearly full");
-        wait_until("it has room", || used() < 0.1);
-    }
-    wait_until("it is clear", || !hook.taken("some").is_empty());
-    host.wire.host.ip("link delete wan");
-    wait_until("that is told", || hook.taken("all").len() == 3);
-
-    let all = hook.taken("all");
-    assert_eq!(events(&all), ["link-full", "link-clear", "unfiltered"]);
-    assert_eq!(events(&hook.taken("some")), ["link-clear"]);
-    assert!(all.iter().all(|body| body["interface"] == "wan"));
-    assert_has(text(&all[0]), "% of 100.0Mbit/s");
-    assert_has(text(&all[2]), "wan is not filtered: it does not exist");
-}
-
-#[test]
 fn notify_test_gives_each_answer_and_no_output_has_a_hooks_url() {
     let mut host = Host::default();
     let hook = Hook::start(&host.wire.host);
@@ -224,4 +193,40 @@ fn discords_milliseconds_are_not_taken_for_seconds() {
     wait_until("it is told at the second try", || hook.taken("api").len() == 1);
     let [first, second] = &hook.heard("api")[..] else { panic!() };
     assert!(second.at - first.at >= seconds(Hook::RETRY_AFTER as f64));
+}
+
+mod timed {
+    use super::*;
+
+    #[test]
+    fn a_full_link_and_an_unfiltered_interface_are_told_to_those_who_asked() {
+        let hooks = Hook::table("all", "") + &Hook::table("some", "on = ['link-clear']");
+        let host = Host::running(&format!("link-speed = '100Mbit/s'\n{hooks}"));
+        let (hook, sender) = (Hook::start(&host.wire.host), Sender::new(&host.wire));
+        // Each is 1,000 bytes on the wire.
+        let send =
+            |rate| sender.paced(&Frame::from("198.51.100.7").with_len(976), rate, seconds(4.0));
+        let used = || {
+            let metrics = host.metrics();
+            let line = metrics.lines().find(|line| line.starts_with("limiter_link_use{")).unwrap();
+            line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()
+        };
+        send(9000.0);
+        assert!((0.62..0.79).contains(&used()) && hook.heard("all").is_empty(), "{}", used());
+        for _ in 0..2 {
+            send(11_500.0);
+            assert_has(&host.cli("status"), "the link of wan is nearly full");
+            wait_until("it has room", || used() < 0.1);
+        }
+        wait_until("it is clear", || !hook.taken("some").is_empty());
+        host.wire.host.ip("link delete wan");
+        wait_until("that is told", || hook.taken("all").len() == 3);
+
+        let all = hook.taken("all");
+        assert_eq!(events(&all), ["link-full", "link-clear", "unfiltered"]);
+        assert_eq!(events(&hook.taken("some")), ["link-clear"]);
+        assert!(all.iter().all(|body| body["interface"] == "wan"));
+        assert_has(text(&all[0]), "% of 100.0Mbit/s");
+        assert_has(text(&all[2]), "wan is not filtered: it does not exist");
+    }
 }

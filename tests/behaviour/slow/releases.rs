@@ -2,7 +2,7 @@
 
 use crate::{
     flows::{CLOSED, hears_answer, hooked},
-    slow::{
+    timed::{
         shedding,
         standing::{CLIENT, assert_clients_withstand_a_flood, with_known_clients},
     },
@@ -72,28 +72,33 @@ fn the_outgoing_hook_is_taken_over_and_a_stop_removes_all() {
     assert!(hooked(&host) == 0 && !host.wire.has_xdp("wan") && !host.files.pin_dir().exists());
 }
 
-#[test]
-fn clients_of_the_released_build_are_known_after_the_upgrade() {
-    let mut host = with_known_clients(on_last_release());
-    upgrade(&mut host);
-    assert_eq!(host.json(&format!("inspect {CLIENT}"))["known"], true);
-    assert_clients_withstand_a_flood(&host);
-}
+mod timed {
+    use super::*;
 
-#[test]
-fn normal_traffic_and_reports_of_the_released_build_outlast_the_upgrade() {
-    let mut host = on_last_release();
-    host.configure(&one_rule(shedding::RULE));
-    host.start("");
-    let receiver = crowd::receiver(&host.wire);
-    crowd::send_normal_traffic(&host.wire);
-    let served = |host: &Host| shedding::trial(&[Flood::CopyOfOne], 4.0).run(&host.wire, &receiver);
-    served(&host);
-    let signature = |host: &Host| host.json("attack show 1")["signature"].clone();
-    let before = signature(&host);
-    assert_has(before.as_str().unwrap(), "payload");
-    upgrade(&mut host);
-    assert_eq!(signature(&host), before);
-    // This daemon has seen no calm second of its own.
-    assert!(served(&host) >= 0.95);
+    #[test]
+    fn clients_of_the_released_build_are_known_after_the_upgrade() {
+        let mut host = with_known_clients(on_last_release());
+        upgrade(&mut host);
+        assert_eq!(host.json(&format!("inspect {CLIENT}"))["known"], true);
+        assert_clients_withstand_a_flood(&host);
+    }
+
+    #[test]
+    fn normal_traffic_and_reports_of_the_released_build_outlast_the_upgrade() {
+        let mut host = on_last_release();
+        host.configure(&one_rule(shedding::RULE));
+        host.start("");
+        let receiver = crowd::receiver(&host.wire);
+        crowd::send_normal_traffic(&host.wire);
+        let served =
+            |host: &Host| shedding::trial(&[Flood::CopyOfOne], 4.0).run(&host.wire, &receiver);
+        served(&host);
+        let signature = |host: &Host| host.json("attack show 1")["signature"].clone();
+        let before = signature(&host);
+        assert_has(before.as_str().unwrap(), "payload");
+        upgrade(&mut host);
+        assert_eq!(signature(&host), before);
+        // This daemon has seen no calm second of its own.
+        assert!(served(&host) >= 0.95);
+    }
 }

@@ -1,4 +1,4 @@
-//! Floods that need the CPUs to themselves. `cargo xtask test-slow` runs them one at a time, as it does
+//! Floods whose shares a busy machine would change. `cargo xtask test-slow` runs them one at a time, as it does
 //! any module named `timed`.
 
 pub mod challenging;
@@ -6,5 +6,10 @@ mod containers;
 mod destinations;
 mod floods;
 mod full_cpu;
+mod honest;
 mod joining;
+mod misusing_proof;
 mod overload;
+mod players;
+pub mod shedding;
+pub mod standing;
