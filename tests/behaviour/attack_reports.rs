@@ -33,19 +33,6 @@ pub fn learn_normal_traffic(host: &Host) {
 }
 
 #[test]
-fn a_download_is_no_attack_whether_it_passes_or_not() {
-    let limited = one_rule("per-source.rate = '2000/s'");
-    for (config, protocol) in [(one_rule("established.rate = '1M/s'"), ""), (limited, "--udp")] {
-        let host = Host::running(&config);
-        learn_normal_traffic(&host);
-        let near = if protocol.is_empty() { container(&host) } else { host.wire.host.clone() };
-        transfer(&host, &near, &format!("--reverse --time 3 --bitrate 300M {protocol}"));
-        assert!(host.packets(&[]) > 50_000);
-        assert_eq!(attacks(&host), [] as [Value; 0]);
-    }
-}
-
-#[test]
 fn a_flood_on_a_rule_without_history_is_reported_and_becomes_no_service() {
     let host = Host::running("");
     Sender::new(&host.wire).paced(
@@ -153,4 +140,22 @@ fn a_rule_against_an_attack_keeps_it_one_report_whose_timeline_shows_the_effect(
     );
     assert!([before, after].iter().all(|it| it.known_clients.share().unwrap() > 0.8), "{shown}");
     assert_has(&shown, "NEWCOMERS SERVED");
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_download_is_no_attack_whether_it_passes_or_not() {
+        let limited = one_rule("per-source.rate = '2000/s'");
+        for (config, protocol) in [(one_rule("established.rate = '1M/s'"), ""), (limited, "--udp")]
+        {
+            let host = Host::running(&config);
+            learn_normal_traffic(&host);
+            let near = if protocol.is_empty() { container(&host) } else { host.wire.host.clone() };
+            transfer(&host, &near, &format!("--reverse --time 3 --bitrate 300M {protocol}"));
+            assert!(host.packets(&[]) > 50_000);
+            assert_eq!(attacks(&host), [] as [Value; 0]);
+        }
+    }
 }

@@ -12,7 +12,9 @@ use std::{fs, io::Write, net::TcpStream, os::unix::process::CommandExt, process:
 
 /// Runs a copy of the binary that anyone may read, as nobody.
 fn unprivileged(host: &Host, group: u32, words: &str) -> Output {
-    fs::copy(built("limiter"), host.files.path("limiter")).unwrap();
+    // Written here, the copy could stay open in a child that another test forks, and then cannot run.
+    let copied = Command::new("cp").args([built("limiter"), host.files.path("limiter")]).status();
+    assert!(copied.unwrap().success());
     let mut command = Command::new(host.files.path("limiter"));
     command
         .args(words.split_whitespace())

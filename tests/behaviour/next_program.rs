@@ -39,42 +39,6 @@ fn arriving(host: &Host, receiver: &Receiver) -> Vec<u8> {
 }
 
 #[test]
-fn each_program_drops_its_own_packets_through_restarts_and_upgrades_of_either() {
-    let mut host = Host::default();
-    pin(&host, "drops_7");
-    host.configure(CONFIG);
-    host.start("");
-    let (receiver, sender) = (Receiver::new(&host.wire), Sender::new(&host.wire));
-    assert_eq!(arriving(&host, &receiver), [9]);
-
-    let unwanted = [6, 7].map(|mark| frame(mark).bytes());
-    let send = || || unwanted.iter().for_each(|bytes| sender.send(bytes));
-    let sent = repeat_during(2000.0, send, || {
-        for (name, expected) in [("drops_7_and_9", &[][..]), ("drops_7", &[9])] {
-            pin(&host, name);
-            wait_until("the new one runs", || {
-                let arrived = arriving(&host, &receiver);
-                assert!(arrived.iter().all(|&mark| mark == 9), "{arrived:?}");
-                arrived == expected
-            });
-            let entry = host.wire.program_id("wan");
-            // Another size makes new maps, as an upgrade does.
-            for (signal, sources) in [(Signal::SIGKILL, 1_000_000), (Signal::SIGUSR2, 5000)] {
-                host.stop(signal);
-                host.configure(&format!("{CONFIG}max-sources = {sources}"));
-                host.start("");
-                assert_eq!(arriving(&host, &receiver), expected, "{name}");
-                assert_eq!(host.wire.program_id("wan"), entry, "a swap can reset the port");
-            }
-        }
-    });
-    let doctor = host.cli("doctor --config limiter.toml --pin-dir bpf/limiter");
-    assert_has(&doctor, "it is the XDP program with id");
-    assert!(sent > 1000 && !host.cli("status").contains(CAVEAT));
-    assert_eq!([6, 7].map(|mark| receiver.take(mark)), [0; 2]);
-}
-
-#[test]
 fn while_it_is_missing_packets_pass_and_status_says_so() {
     let host = Host::running(CONFIG);
     let receiver = Receiver::new(&host.wire);
@@ -149,5 +113,45 @@ fn doctor_and_status_name_the_cause_if_it_has_another_attach_type_or_is_limiter_
         let before = host.packets(&[]);
         assert_eq!(arriving(&host, &receiver), [7, 9]);
         assert_eq!(host.packets(&[]) - before, 4);
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn each_program_drops_its_own_packets_through_restarts_and_upgrades_of_either() {
+        let mut host = Host::default();
+        pin(&host, "drops_7");
+        host.configure(CONFIG);
+        host.start("");
+        let (receiver, sender) = (Receiver::new(&host.wire), Sender::new(&host.wire));
+        assert_eq!(arriving(&host, &receiver), [9]);
+
+        let unwanted = [6, 7].map(|mark| frame(mark).bytes());
+        let send = || || unwanted.iter().for_each(|bytes| sender.send(bytes));
+        let sent = repeat_during(2000.0, send, || {
+            for (name, expected) in [("drops_7_and_9", &[][..]), ("drops_7", &[9])] {
+                pin(&host, name);
+                wait_until("the new one runs", || {
+                    let arrived = arriving(&host, &receiver);
+                    assert!(arrived.iter().all(|&mark| mark == 9), "{arrived:?}");
+                    arrived == expected
+                });
+                let entry = host.wire.program_id("wan");
+                // Another size makes new maps, as an upgrade does.
+                for (signal, sources) in [(Signal::SIGKILL, 1_000_000), (Signal::SIGUSR2, 5000)] {
+                    host.stop(signal);
+                    host.configure(&format!("{CONFIG}max-sources = {sources}"));
+                    host.start("");
+                    assert_eq!(arriving(&host, &receiver), expected, "{name}");
+                    assert_eq!(host.wire.program_id("wan"), entry, "a swap can reset the port");
+                }
+            }
+        });
+        let doctor = host.cli("doctor --config limiter.toml --pin-dir bpf/limiter");
+        assert_has(&doctor, "it is the XDP program with id");
+        assert!(sent > 1000 && !host.cli("status").contains(CAVEAT));
+        assert_eq!([6, 7].map(|mark| receiver.take(mark)), [0; 2]);
     }
 }

@@ -59,22 +59,6 @@ fn assert_same_as_the_kernel(config: &str, random: &mut fastrand::Rng) {
     }
 }
 
-#[test]
-fn simulate_and_the_kernel_give_the_same_verdicts() {
-    for (seed, algorithm) in
-        (0..).zip(["token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-log"])
-    {
-        let random = &mut fastrand::Rng::with_seed(seed);
-        let last = format!(
-            "per-source = {{ rate = '3/7s', algorithm = '{algorithm}' }}\nmax-size = 600\nban = {{ drops = 4, within = '5s', for = '9s' }}"
-        );
-        let mut model = model(random);
-        model.rules.retain(|rule| rule.protocol != "any");
-        let config = as_toml(&model) + &one_rule(&last);
-        assert_same_as_the_kernel(&config, random);
-    }
-}
-
 const TCPDUMP: &str = "tcpdump --immediate-mode -B 32768 -w -";
 
 /// A run of tcpdump or dumpcap that ends by its count.
@@ -243,5 +227,29 @@ fn raw_ip_is_read_under_each_of_its_numbers() {
     for link in [pcap::RAW_IP, 12, 14] {
         let packets = (0..20).map(|n| (n, Frame::from("198.51.100.7").ip_packet()));
         assert_eq!(simulate(&host, pcap::file(link, 200, packets))["dropped"], 15, "{link}");
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn simulate_and_the_kernel_give_the_same_verdicts() {
+        for (seed, algorithm) in (0..).zip([
+            "token-bucket",
+            "leaky-bucket",
+            "fixed-window",
+            "sliding-window",
+            "sliding-log",
+        ]) {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let last = format!(
+                "per-source = {{ rate = '3/7s', algorithm = '{algorithm}' }}\nmax-size = 600\nban = {{ drops = 4, within = '5s', for = '9s' }}"
+            );
+            let mut model = model(random);
+            model.rules.retain(|rule| rule.protocol != "any");
+            let config = as_toml(&model) + &one_rule(&last);
+            assert_same_as_the_kernel(&config, random);
+        }
     }
 }

@@ -165,13 +165,21 @@ fn the_rate_flag_spares_downloads_and_holds_those_who_connect() {
     assert!(host.packets(&["\"default\"", "\"pass\""]) < 5000 && host.packets(&["per_source"]) > 0);
 }
 
-#[test]
-fn no_example_bans_or_holds_back_what_the_host_asks_for() {
-    for name in limiter_tests::container::examples() {
-        let host = Host::running(&example(&name));
-        assert!(!host.attempt("check limiter.toml").stderr.contains("ban"), "{name}");
-        transfer(&host, &host.wire.host, "--reverse --udp --length 1600 --bitrate 20M --time 1");
-        assert!(host.packets(&[]) > 2500, "{name}");
-        assert_eq!(host.packets(&["\"drop\""]), 0, "{name}");
+mod slow {
+    use super::*;
+
+    #[test]
+    fn no_example_bans_or_holds_back_what_the_host_asks_for() {
+        for name in limiter_tests::container::examples() {
+            let host = Host::running(&example(&name));
+            assert!(!host.attempt("check limiter.toml").stderr.contains("ban"), "{name}");
+            transfer(
+                &host,
+                &host.wire.host,
+                "--reverse --udp --length 1600 --bitrate 20M --time 1",
+            );
+            assert!(host.packets(&[]) > 2500, "{name}");
+            assert_eq!(host.packets(&["\"drop\""]), 0, "{name}");
+        }
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     kernel::one_rule,
     net::Wire,
     seconds,
+    traffic::be_urgent,
     visitors::{new_address, open_to_visitors},
 };
 use std::{
@@ -50,6 +51,8 @@ pub fn request(exchange: u8, session: u32) -> Vec<u8> {
 
 /// Call it inside the client's namespace.
 pub fn join(source: Ipv4Addr) -> Option<Duration> {
+    // A far client does not wait for this host's CPU.
+    be_urgent();
     let (socket, start) = (UdpSocket::bind((source, 0)).unwrap(), Instant::now());
     socket.connect(("192.0.2.1", PORT)).unwrap();
     socket.set_read_timeout(Some(PAUSE)).unwrap();
