@@ -83,9 +83,9 @@ impl Guard {
         self.session
     }
 
-    /// Guards another login from now on, and gives the one before.
-    pub fn swap_session(&mut self, session: Option<Session>) -> Option<Session> {
-        std::mem::replace(&mut self.session, session)
+    /// Guards another login from now on.
+    pub fn set_session(&mut self, session: Option<Session>) {
+        self.session = session;
     }
 
     pub fn set_fleet_servers(&mut self, servers: Vec<IpAddr>) {

@@ -100,10 +100,10 @@ impl NotTaken {
         filter: &mut Filter,
     ) -> Result<Vec<String>> {
         let (typed, session) = (record.as_typed().unwrap_or_default(), filter.guard().session());
-        filter.guard().swap_session(session.or(typed.ssh_address.map(Into::into)));
+        filter.guard().set_session(session.or(typed.ssh_address.map(Into::into)));
         let taken = guarded_change(&record, &typed, host_id, filter)
             .and_then(|change| self.commit(change, vec![(record.clone(), None)], filter));
-        filter.guard().swap_session(session);
+        filter.guard().set_session(session);
         taken.or_else(|error| {
             self.commit(filter.change(), vec![(record, Some(format!("{error:#}")))], filter)
         })
