@@ -1,5 +1,5 @@
-//! Floods whose shares a busy machine would change. `cargo xtask test-slow` runs them one at a time, as it does
-//! any module named `timed`.
+//! Floods whose shares a busy machine would change. `cargo xtask test-slow` runs them one at a
+//! time, as it does any module named `timed`.
 
 pub mod challenging;
 mod containers;

@@ -80,7 +80,7 @@ fn players_stay_in_a_spoofed_flood_and_the_operator_is_told_until_it_ends() {
     assert_has(&host.log(), "overload ended");
 
     // Nothing is remembered, so the next flood first has to show that the load has grown.
-    let pulse = Play { length: 1.0, counted_from: 0.5, ..FLOOD };
+    let pulse = Play { length: 0.6, counted_from: 0.1, ..FLOOD };
     assert_players_stay(pulse.run(&host.wire, &server));
 }
 
