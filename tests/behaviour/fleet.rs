@@ -272,7 +272,6 @@ fn a_fleet_that_is_full_of_denials_can_still_allow() {
     let fill = "for n = 1, 100000 do redis.call('HSET', KEYS[1], n, '') redis.call('ZADD', KEYS[2], 0, n) end";
     fleet.redis_cli(&["EVAL", fill, "2", "limiter:{edge}:records", "limiter:{edge}:log"]);
     let host = &fleet.hosts[0];
-    fleet.wait_until_connected(1);
     host.attempt("deny add 198.51.100.7 --fleet").assert_failed(1, "at most 100000 records");
     host.cli("allow add 198.51.100.8 --fleet");
     host.cli("limit set all --rate 5/s --fleet");

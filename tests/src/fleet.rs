@@ -56,7 +56,10 @@ impl Fleet {
             host.configure(&format!("{rules}\n[fleet]\nname = 'edge'\nhost = 'host{n}'\n{lines}"));
             host.start("");
         }
-        self.wait_until_connected(1);
+        // A host counts as connected before its first question, which makes the fleet's keys.
+        wait_until("each host is in step", || {
+            self.hosts.iter().all(|host| host.log().contains("in step with the fleet"))
+        });
     }
 
     /// It starts empty.
