@@ -215,12 +215,23 @@ impl Play {
     }
 
     pub fn run(self, wire: &Wire, server: &Server) -> Heard {
+        self.run_with(wire, server, &|| {})
+    }
+
+    /// The thread that sends a packet calls `before_packet` first.
+    pub fn run_with(
+        self,
+        wire: &Wire,
+        server: &Server,
+        before_packet: &(impl Fn() + Sync),
+    ) -> Heard {
         let (sender, sent) = (&Sender::new(wire), &[const { AtomicU64::new(0) }; 4]);
         server.0.read.iter().for_each(|count| count.store(0, Relaxed));
         let rates = [self.flood_rate, self.player_rate, self.newcomer_rate];
         let [forged, ..] = mingle(rates, seconds(self.length), || {
             let (mut flood, mut random) = (self.attacker.frames(server.0.port_offset), Rng::new());
             move |kind, number, elapsed| {
+                before_packet();
                 let mark = |mark| if elapsed >= self.counted_from { mark } else { 0 };
                 if kind == 0 {
                     let [on, off] = self.pulses;

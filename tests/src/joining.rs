@@ -13,7 +13,9 @@ use crate::{
     visitors::{new_address, open_to_visitors},
 };
 use std::{
+    collections::VecDeque,
     net::{Ipv4Addr, UdpSocket},
+    sync::{Arc, Mutex},
     thread::{self, sleep},
     time::{Duration, Instant},
 };
@@ -51,17 +53,19 @@ pub fn request(exchange: u8, session: u32) -> Vec<u8> {
 
 /// Call it inside the client's namespace.
 pub fn join(source: Ipv4Addr) -> Option<Duration> {
+    join_by(source, |socket, request| _ = socket.send(&request).unwrap())
+}
+
+fn join_by(source: Ipv4Addr, send: impl Fn(Arc<UdpSocket>, Vec<u8>)) -> Option<Duration> {
     // A far client does not wait for this host's CPU.
     be_urgent();
-    let (socket, start) = (UdpSocket::bind((source, 0)).unwrap(), Instant::now());
+    let (socket, start) = (Arc::new(UdpSocket::bind((source, 0)).unwrap()), Instant::now());
     socket.connect(("192.0.2.1", PORT)).unwrap();
     socket.set_read_timeout(Some(PAUSE)).unwrap();
     let (mut exchange, mut echo) = (0, [0; MARK]);
     while exchange < EXCHANGES && start.elapsed() < DEADLINE {
         let request = request(exchange, source.to_bits());
-        // A timeout ends at a tick of the kernel, just as a bucket is refilled. No far client is so lucky.
-        sleep(seconds(0.01 * fastrand::f64()));
-        socket.send(&request).unwrap();
+        send(socket.clone(), request.clone());
         while socket.recv(&mut echo).is_ok() {
             if request.starts_with(&echo) {
                 exchange += 1;
@@ -107,13 +111,23 @@ impl Lobby {
     /// 200 newcomers come from the flood's second second on.
     pub fn withstand(&self, forger: Forger) -> Joined {
         let flood = Play { length: 8.5, counted_from: 2.0, flood_rate: FLOOD, ..Self::PLAY };
+        // The flood is sent in batches, and a packet that comes between two finds the room that has
+        // come free since. A real flood has no such gaps, so a client's packet waits for a place in a batch.
+        let waiting = Mutex::new(VecDeque::<(Arc<UdpSocket>, Vec<u8>)>::new());
+        let post = |socket, request| waiting.lock().unwrap().push_back((socket, request));
+        let send_now_and_then = || {
+            let drawn = (fastrand::u8(..32) == 0).then(|| waiting.lock().unwrap().pop_front());
+            if let Some((socket, request)) = drawn.flatten() {
+                socket.send(&request).unwrap();
+            }
+        };
         thread::scope(|scope| {
             let joined = scope.spawn(|| {
                 sleep(seconds(1.0));
-                newcomers(&self.host.wire, 200, 0.01, join).len()
+                newcomers(&self.host.wire, 200, 0.01, |source| join_by(source, post)).len()
             });
-            let heard =
-                flood.by(Attacker::CopyingOpeners(forger)).run(&self.host.wire, &self.server);
+            let flood = flood.by(Attacker::CopyingOpeners(forger));
+            let heard = flood.run_with(&self.host.wire, &self.server, &send_now_and_then);
             Joined { players: heard.players, newcomers: joined.join().unwrap() as f64 / 200.0 }
         })
     }
