@@ -113,3 +113,12 @@ fn a_containers_stuck_worker_does_not_speak_for_those_that_have_room() {
     });
     assert!(filtered >= 0.97 * bare, "{filtered} of {bare}");
 }
+
+#[test]
+fn workers_that_keep_up_have_their_whole_buffers_for_bursts_beside_a_stuck_one() {
+    let mut server = Server { workers: 4, buffer: 1 << 20, ..Server::default() };
+    server.troubles.push(Trouble { time: ONSET..20.0, speed: 0.0, is_one_worker: true });
+    let trial = siege(server, Senders::bursts(0, 4000.0, 3.0, 7.0..18.0));
+    let [bare, filtered] = [false, true].map(|is_on| trial.model(is_on).count(2, 0.0));
+    assert!(filtered >= 0.97 * bare, "{filtered} of {bare}");
+}

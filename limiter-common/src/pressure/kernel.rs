@@ -73,13 +73,23 @@ impl Socket {
     }
 }
 
-/// The bytes of its buffer that a socket uses, and those among them that have been read already.
+/// The bytes of its buffer that a socket uses.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Fill {
     pub socket: u64,
     pub used: u64,
-    pub read: u64,
+    /// The bytes that do not count as delay: those already read, or all if the socket keeps up.
+    pub excused: u64,
+}
+
+impl Fill {
+    /// The socket as a member of a set that is one word. A few sockets of a group share their bit.
+    #[inline(always)]
+    pub fn socket_bit(self) -> u64 {
+        // A prime spreads addresses whatever their alignment.
+        1 << (self.socket % 61)
+    }
 }
 
 /// A socket's receive queue.

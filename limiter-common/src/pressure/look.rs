@@ -6,7 +6,7 @@
 use super::{
     kernel::Queue,
     rank::{Rank, SHARE},
-    watch::{ALL, ByRank, LINGERS, Watch},
+    watch::{ALL, ByRank, LINGERS, UNLIMITED, Watch},
 };
 use crate::{
     state::shortage::Shortage,
@@ -83,7 +83,8 @@ pub fn look(watch: &Watch, queue: &Queue, now: &Now, elapsed: Time, watched_unti
         }
     }
     if has_grown {
-        set_wait(watch, period);
+        set_short_queue(watch, period);
+        choose_sockets_to_cut(watch, now);
         set_limits(watch, period);
         set_shares(watch);
     } else {
@@ -150,27 +151,52 @@ fn weigh_load(watch: &Watch, period: &Period, now: &Now) -> bool {
     excess > tolerance
 }
 
-/// A service that reads in spurts needs a whole spurt's packets in its queue.
+/// The bytes that so many packets of a group take in each of its sockets, which have the same limits.
 #[inline(always)]
-fn set_wait(watch: &Watch, period: &Period) {
-    let has_starved = watch.counts.has_starved.take() != 0 && watch.delay_cut() != 0;
-    let wait = watch.memory.longer_wait.get();
-    let faded = wait - wait * period.milliseconds.min(FADING) / FADING;
-    watch.memory.longer_wait.set(faded + u64::from(has_starved) * LONGER_WAIT * 1000);
+fn bytes(watch: &Watch, packets: u64) -> u64 {
+    packets * watch.terms.packet_size.get() / watch.loser.group_size.get().max(1)
+}
+
+#[verified_once]
+fn set_short_queue(watch: &Watch, period: &Period) -> bool {
+    let Watch { counts, memory, terms, .. } = watch;
+    // A service that reads in spurts needs a whole spurt's packets in its queue.
+    let has_starved = counts.has_starved.take() != 0 && watch.delay_cut() != 0;
+    let longer = memory.longer_wait.get();
+    let faded = longer - longer * period.milliseconds.min(FADING) / FADING;
+    memory.longer_wait.set(faded + u64::from(has_starved) * LONGER_WAIT * 1000);
+
+    let wait = SHORT_WAIT + memory.longer_wait.get() / 1000;
+    let short = bytes(watch, terms.taken.get() * wait / 1000).max(32 * terms.packet_size.get());
+    let someone_waits = terms.uncut_limit.get() != 0
+        || counts.passed[Rank::LIKELY.number() as usize..].iter().any(|count| count.get() != 0);
+    let cuts_delay = memory.strain.get() >= STANDING && someone_waits;
+    memory.short_queue.set(if cuts_delay { short } else { UNLIMITED });
+    true
+}
+
+/// A worker that keeps up has its whole buffer for bursts, however long its siblings' queues are.
+#[verified_once]
+fn choose_sockets_to_cut(watch: &Watch, now: &Now) -> bool {
+    let Watch { counts, memory, terms, .. } = watch;
+    let ([latest, earlier], span) = (&memory.short_at, now.time / (STANDING * MILLISECOND));
+    if span > memory.span.get() {
+        let ended = if span == memory.span.get() + 1 { latest.get() } else { 0 };
+        terms.cut_at.set(ended & earlier.get());
+        earlier.set(ended);
+        latest.set(0);
+        memory.span.set(span);
+    }
+    latest.set(latest.get() | counts.refused_at.get());
+    true
 }
 
 #[verified_once]
 fn set_limits(watch: &Watch, period: &Period) -> bool {
     let Watch { counts, memory, terms, .. } = watch;
-    let size = terms.packet_size.get();
-    // The sockets of a group share its packets, and have the same limits.
-    let bytes = |packets: u64| packets * size / watch.loser.group_size.get().max(1);
     // The less the service takes of its load, the less a place matters that stays unused.
     let served = (terms.taken.get() * ALL / memory.offered.get().max(1)).min(ALL);
     let is_standing = memory.strain.get() >= STANDING;
-    let waits =
-        counts.passed[Rank::LIKELY.number() as usize..].iter().any(|count| count.get() != 0);
-    let cuts_delay = is_standing && (waits || terms.uncut_limit.get() != 0);
     let was_empty = counts.passed_while_empty.take() != 0;
     // The service has run out of work after a refusal, so a reserve may have cost it a packet.
     let has_wasted = was_empty && memory.has_refused.take() != 0;
@@ -185,11 +211,9 @@ fn set_limits(watch: &Watch, period: &Period) -> bool {
     let (mut limit, mut passed_below) = (terms.full.get(), period.passed + sum(&memory.cycle));
     for rank in (Rank::LOUD.number() as usize..Rank::COUNT).rev() {
         if rank == Rank::STRANGER.number() as usize {
-            terms.uncut_limit.set(if cuts_delay { limit } else { 0 });
-            if cuts_delay {
-                let wait = SHORT_WAIT + memory.longer_wait.get() / 1000;
-                limit = limit.min(bytes(terms.taken.get() * wait / 1000).max(32 * size));
-            }
+            let short = memory.short_queue.get();
+            terms.uncut_limit.set(if short == UNLIMITED { 0 } else { limit });
+            limit = limit.min(short);
         }
         terms.limits[rank].set(limit);
         let cycle = memory.cycle[rank].get() + counts.passed[rank].get();
@@ -203,21 +227,25 @@ fn set_limits(watch: &Watch, period: &Period) -> bool {
         reserve -= (reserve * fading).div_ceil(ALL * ALL);
         if has_wasted {
             // A rank has no use for more room than it took while the queue filled.
-            reserve =
-                reserve.min(reserve.midpoint(bytes(cycle) * (ALL * 5 / 4 - served / 2) / ALL));
+            reserve = reserve
+                .min(reserve.midpoint(bytes(watch, cycle) * (ALL * 5 / 4 - served / 2) / ALL));
         }
         reserve = reserve.max(kept);
         if memory.unmoved.get() == 0 {
             // Keeping more than the lower ranks have put in would gain nothing.
             let need = counts.cramped[rank].take().min(passed_below);
-            reserve += (bytes(need) * (2 * ALL - served) / ALL).min(limit / 8);
+            reserve += (bytes(watch, need) * (2 * ALL - served) / ALL).min(limit / 8);
         }
         // A heavy flood takes each free place at once, so even a rare packet needs a reserve.
         if is_standing
             && served < ALL / 5
             && (rank == Rank::LIKELY.number() as usize || rank == Rank::REGULAR.number() as usize)
         {
-            reserve = reserve.max(size);
+            reserve = reserve.max(terms.packet_size.get());
+        }
+        // Room that is kept in a burst stays partly unused, which only regulars are worth.
+        if !is_standing && rank < Rank::YOUNG.number() as usize {
+            reserve = 0;
         }
         reserve = reserve.min(limit - limit.div_ceil(8));
         memory.reserves[rank].set(reserve);

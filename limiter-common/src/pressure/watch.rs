@@ -19,7 +19,7 @@ use limiter_macros::verified_once;
 const BETWEEN_LOOKS: Time = 15 * MILLISECOND;
 /// How long a watch outlasts the last packet that was turned away.
 pub(super) const LINGERS: Time = 10 * SECOND;
-const UNLIMITED: u64 = u64::MAX;
+pub(super) const UNLIMITED: u64 = u64::MAX;
 /// Parts are so many of this.
 pub(super) const ALL: u64 = 256;
 
@@ -64,6 +64,8 @@ pub(super) struct Terms {
     pub limits: ByRank,
     /// While the strangers' limit is cut to keep the delay short, what it would be otherwise. Else zero.
     pub uncut_limit: Word,
+    /// The sockets whose delay is cut: those that were short of room in both of the last two spans.
+    pub cut_at: Word,
     /// The bytes from which the kernel loses a packet, and those that one packet takes.
     pub full: Word,
     pub packet_size: Word,
@@ -97,6 +99,11 @@ pub(super) struct Memory {
     pub unmoved: Word,
     /// In microseconds: the further work that a cut queue holds for a service that reads in spurts.
     pub longer_wait: Word,
+    /// The bytes that strangers may queue without causing delay, or [`UNLIMITED`].
+    pub short_queue: Word,
+    /// The number of this span of time, and the sockets that were short of room in it and in the last.
+    pub span: Word,
+    pub short_at: [Word; 2],
     pub unread_bytes: Word,
     pub unread_packets: Word,
     pub last_short: Word,
@@ -118,8 +125,8 @@ pub(super) struct Counts {
     pub cramped: ByRank,
     pub passed_while_full: Word,
     pub passed_while_empty: Word,
-    /// The socket of the last refusal, and whether that socket has run out of work since.
-    refused_at: Word,
+    /// The sockets that have refused a packet and had work ever since, and whether one has run out of work.
+    pub refused_at: Word,
     pub has_starved: Word,
     pub refused: Word,
     pub lost: Word,
@@ -308,11 +315,16 @@ impl Watch {
         self.terms.uncut_limit.get().saturating_sub(self.limit(Rank::STRANGER))
     }
 
-    /// Bytes that have been read still take room, but delay nobody.
+    #[inline(always)]
+    pub fn cuts_delay_at(&self, fill: Fill) -> bool {
+        self.terms.cut_at.get() & fill.socket_bit() != 0
+    }
+
+    /// The bytes in the queue that count against this rank's limit.
     #[inline(always)]
     fn bytes_for(&self, rank: Rank, fill: Fill) -> u64 {
-        let read = if rank <= Rank::STRANGER { fill.read.min(self.delay_cut()) } else { 0 };
-        fill.used.saturating_sub(read)
+        let excused = if rank <= Rank::STRANGER { fill.excused.min(self.delay_cut()) } else { 0 };
+        fill.used.saturating_sub(excused)
     }
 
     /// The lowest rank that the queue admits.
@@ -362,7 +374,7 @@ impl Watch {
         if weight != 0 {
             self.counts.refused.add(weight);
             self.memory.only_reports.change(only_reports.into());
-            self.counts.refused_at.change(fill.socket);
+            self.counts.refused_at.change(self.counts.refused_at.get() | fill.socket_bit());
         }
     }
 
@@ -373,8 +385,9 @@ impl Watch {
             self.counts.passed_while_full.add(packets.into());
         } else if fill.used == 0 {
             self.counts.passed_while_empty.change(1);
-            if self.counts.refused_at.get() == fill.socket {
-                self.counts.refused_at.set(0);
+            let refused_at = self.counts.refused_at.get();
+            if refused_at & fill.socket_bit() != 0 {
+                self.counts.refused_at.set(refused_at & !fill.socket_bit());
                 self.counts.has_starved.set(1);
             }
         }

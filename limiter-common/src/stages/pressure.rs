@@ -143,19 +143,23 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             () if is_shared && watch.can_look_up() => self.frame.udp_socket(self.packet),
             () => watch.socket(),
         };
-        cpu.sender.fill = Fill { socket, used: self.tables.used_bytes(socket), read: 0 };
+        cpu.sender.fill = Fill { socket, used: self.tables.used_bytes(socket), excused: 0 };
         black_box(());
         if is_in_doubt {
             // The packet may go to any worker, so it is refused only if none has room.
             let socket = self.tables.sibling(cpu.sender.fill.socket, cpu.lot());
             let used = self.tables.used_bytes(socket);
             if used < cpu.sender.fill.used {
-                cpu.sender.fill = Fill { socket, used, read: 0 };
+                cpu.sender.fill = Fill { socket, used, excused: 0 };
                 watch.roomiest().set(socket);
             }
         }
         if watch.delay_cut() != 0 {
-            cpu.sender.fill.read = self.tables.read_bytes(cpu.sender.fill.socket);
+            let fill = cpu.sender.fill;
+            cpu.sender.fill.excused = match watch.cuts_delay_at(fill) {
+                true => self.tables.read_bytes(fill.socket),
+                false => fill.used,
+            };
         }
     }
 
