@@ -1,4 +1,4 @@
-use crate::kernel::agreement::{as_toml, frame, model};
+use crate::kernel::drawn::{as_toml, frame, model};
 use limiter_common::state::hash::Seed;
 use limiter_datapath::Knowledge;
 use limiter_simulate::SEED;

@@ -1,9 +1,10 @@
 //! The shipped program under `BPF_PROG_TEST_RUN`, mostly with a supplied clock.
 
-pub mod agreement;
+mod agreement;
 mod algorithms;
 mod bans;
 mod crowding;
+pub mod drawn;
 mod known;
 mod layout;
 mod lists;
