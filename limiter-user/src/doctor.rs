@@ -79,6 +79,7 @@ pub fn examine(config: &Config, patterns: &[InterfacePattern]) -> Result<Vec<Fin
     findings.extend(config.next_program.as_deref().map(next_program));
     findings.extend(config.seeks_overload().then(overload));
     let is_plain = |it: &Interface| &*it.name != "lo" && it.framing != Framing::Other;
+    let config = &config.clone().or_builtin_rules()?;
     for it in all.iter().filter(|it| names.contains(&it.name) || names.is_empty() && is_plain(it)) {
         findings.extend(interface(it, &all, config)?);
     }
@@ -106,7 +107,7 @@ fn interface(interface: &Interface, all: &[Interface], config: &Config) -> Resul
         let fix = "run limiter in each guest, or give the rules a `per-destination`";
         caveats.push(Fixable::new(problem, fix));
     }
-    let paths = replies::find_paths(&config.clone().or_builtin_rules()?, &[name.clone().into()])?;
+    let paths = replies::find_paths(config, &[name.clone().into()])?;
     caveats.extend(paths.obstacles.into_iter().map(|(_, obstacle)| obstacle));
     findings.extend(caveats.into_iter().map(|it| Finding::fixable(name, Level::Warning, it)));
 
