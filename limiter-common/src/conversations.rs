@@ -89,7 +89,7 @@ pub fn of(
     }
 }
 
-/// Call it for each UDP packet that passes.
+/// Must be called for each UDP packet that passes.
 #[inline(always)]
 pub fn note_arrival(packet: &Packet, policy: &Policy, tables: &impl Tables, now: &Now) {
     if let Some(port) = tables.udp_port(packet.destination_port) {
@@ -97,7 +97,7 @@ pub fn note_arrival(packet: &Packet, policy: &Policy, tables: &impl Tables, now:
     }
 }
 
-/// Call it for each packet that leaves.
+/// Must be called for each packet that leaves.
 #[inline(always)]
 pub fn learn(
     packet: &Packet,

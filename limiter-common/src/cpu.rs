@@ -69,7 +69,7 @@ pub struct Local {
     pub challenge_lease: Lease,
     /// By rule id.
     pub leases: [Lease; RULE_IDS],
-    /// These three are too large for the stack.
+    /// A queue, an inner packet and a reply are too large for the stack.
     pub queue: Queue,
     pub inside: Inside,
     pub reply: Reply,
@@ -128,7 +128,7 @@ pub struct Sender {
     /// Every packet has a regular's rank unless room is short.
     pub rank: Rank,
     pub is_under_pressure: Flag,
-    /// What it is counted as so far. No step but the first gives the counter zero.
+    /// What the packet is counted as so far. After the first step, a counter of zero means not yet.
     pub outcome: PackedOutcome,
 }
 

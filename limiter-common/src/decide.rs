@@ -4,7 +4,7 @@ use crate::{
     connections, conversations,
     cpu::{Local, Sender},
     outcome::{Action, MAX_RULES, Outcome, Reason, RuleId},
-    policy::{Policy, ranges::Listing, rule_bit::RuleBit},
+    policy::{Policy, ranges::Listing, rule::Challenge, rule_bit::RuleBit},
     proof::answers,
     stages::{Case, Paid},
     state::flows::Conversation,
@@ -24,7 +24,7 @@ pub enum Step {
     /// A rule's `action`, bans and `max-size`.
     Screen,
     /// How the sender stands.
-    Rank,
+    FindStanding,
     /// Room in the packet's socket, on this CPU and in conntrack.
     AskForRoom,
     /// A rule's budgets.
@@ -63,7 +63,7 @@ pub fn go_long_way(cpu: &mut Local, take: impl Fn(Step, &mut Local) -> Action) -
     if cpu.sender.added != 0 {
         action = for_each_rule(Step::Screen, cpu, &take);
         if action == Action::GoOn {
-            action = take(Step::Rank, cpu);
+            action = take(Step::FindStanding, cpu);
         }
     }
     if action == Action::GoOn && cpu.sender.is_under_pressure.is_set() {
@@ -129,14 +129,14 @@ pub fn take_step(
             Action::GoOn if cpu.sender.added == 0 => {
                 let case = &case(cpu);
                 match screen(case, cpu) {
-                    Action::GoOn => rank(case, cpu),
+                    Action::GoOn => find_standing(case, cpu),
                     settled => settled,
                 }
             }
             action => action,
         },
         Step::Screen => screen(&case(cpu), cpu),
-        Step::Rank => rank(&case(cpu), cpu),
+        Step::FindStanding => find_standing(&case(cpu), cpu),
         Step::AskForRoom => ask_for_room(&case(cpu), cpu),
         Step::Pay => pay(&case(cpu), cpu),
         Step::NotePassage => {
@@ -207,7 +207,7 @@ fn screen(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Action {
 }
 
 #[inline(always)]
-fn rank(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Action {
+fn find_standing(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Action {
     if case.is_under_pressure(cpu) {
         cpu.sender.is_under_pressure = true.into();
     } else if cpu.sender.added == 0 {
@@ -219,19 +219,28 @@ fn rank(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Action {
             return Action::GoOn;
         }
     }
-    case.rank(cpu);
+    case.find_standing(cpu);
     Action::GoOn
 }
 
 #[inline(always)]
 fn ask_for_room(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Action {
-    if case.fits(cpu) {
+    if case.finds_room(cpu) {
         return Action::GoOn;
     }
     let observed = case.only_reports(cpu);
     cpu.lowest.only_reports = observed.into();
     cpu.sender.count_as(Outcome { rule: case.rule.id, reason: Reason::Overload, observed });
-    if observed { Action::GoOn } else { case.way_to_drop_for_room(cpu) }
+    match case.packet.kind {
+        _ if observed => Action::GoOn,
+        // A stranger's SYN is challenged whatever its rule says.
+        kind::TCP_SYN if cpu.sender.is_stranger() => Action::Challenge,
+        // Dropping a first fragment would strand the others in reassembly memory.
+        kind::UDP if case.packet.is_fragment() && cpu.sender.rank >= cpu.lowest.for_cpu => {
+            Action::Spoil
+        }
+        _ => way_to_drop(case, false),
+    }
 }
 
 #[inline(always)]
@@ -254,7 +263,22 @@ fn pay(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Action {
         case.count_towards_ban(cpu);
     }
     let may_use_ticket = reason.is_shared_budget() && cpu.sender.is_stranger();
-    refuse(case, reason, case.way_to_drop(may_use_ticket), cpu)
+    refuse(case, reason, way_to_drop(case, may_use_ticket), cpu)
+}
+
+#[inline(always)]
+fn way_to_drop(case: &Case<impl Received, impl Tables>, may_use_ticket: bool) -> Action {
+    let is_challenged = match case.rule.challenge() {
+        Challenge::None => false,
+        // TCP serves the query even if its source is proven, or somebody forges its address.
+        Challenge::DnsTruncate => case.packet.kind == kind::UDP,
+        _ => case.packet.kind == kind::TCP_SYN && may_use_ticket,
+    };
+    match is_challenged {
+        true => Action::Challenge,
+        false if case.rule.rejects.is_set() => Action::Reject,
+        false => Action::Drop,
+    }
 }
 
 /// While the whole filter observes, a packet still stops at the rule that would have dropped it.

@@ -7,7 +7,7 @@
 pub fn opaque(index: u32) -> usize {
     let mut word = u64::from(index);
     #[cfg(target_arch = "bpf")]
-    // SAFETY: it changes nothing. With no instruction at all, the kernel refuses the line table.
+    // SAFETY: the instruction changes nothing. With no instruction at all, the kernel refuses the line table.
     unsafe {
         core::arch::asm!("{0} += 0", inout(reg) word, options(pure, nomem, nostack));
     }

@@ -124,9 +124,9 @@ impl Reason {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u32)]
 pub enum Action {
-    /// Drop it, and try [`challenge::prepare`](crate::proof::challenge::prepare).
+    /// Drop the packet, and try [`challenge::prepare`](crate::proof::challenge::prepare).
     Challenge,
-    /// Drop it, and try [`reject::prepare`](crate::reject::prepare).
+    /// Drop the packet, and try [`reject::prepare`](crate::reject::prepare).
     Reject,
     /// The packet goes on to `next-program`, if there is one.
     Pass,
@@ -171,7 +171,7 @@ impl Verdict {
 pub struct Outcome {
     pub rule: RuleId,
     pub reason: Reason,
-    /// Set if it is refused, but passes because of observe mode.
+    /// Set if the packet is refused, but passes because of observe mode.
     pub observed: bool,
 }
 

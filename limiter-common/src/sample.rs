@@ -90,7 +90,7 @@ pub struct Sample {
     pub interface: u32,
     pub frame_len: u32,
     pub has_ethernet: Flag,
-    /// Set if it belongs to a conversation that this side began.
+    /// Set if the packet belongs to a conversation that this side began.
     pub is_solicited: Flag,
     /// The rule that had the last word on it. Its shedding is the one that applies.
     pub last_rule: RuleId,

@@ -31,16 +31,16 @@ use bytemuck::Zeroable;
 
 /// An index beyond a table gives `None`, and the stage that asked then lets the packet go on.
 pub trait Tables {
-    /// Reading it costs more than the rest of a decision.
+    /// Reading the precise clock costs more than the rest of a decision.
     fn precise_time(&self) -> Time;
     fn bucket_set(&self, index: u32) -> Option<&Set>;
     fn known_line(&self, index: u32) -> Option<Line<'_, KnownSet>>;
     fn totals(&self) -> Option<&Totals>;
     fn pressure(&self) -> Option<&Pressure>;
-    /// These read the socket at an address in the kernel. The first two are the parts of its `Fill`.
+    /// Each `socket` is an address in the kernel. The used bytes include those that are read already.
     fn used_bytes(&self, socket: u64) -> u64;
     fn read_bytes(&self, socket: u64) -> u64;
-    /// Another socket of its `SO_REUSEPORT` group, by lot.
+    /// Another socket of the same `SO_REUSEPORT` group, by lot.
     fn sibling(&self, socket: u64, lot: u32) -> u64;
     fn read_queue(&self, socket: u64, queue: &mut Queue);
     fn challenges(&self) -> Option<&Challenges>;

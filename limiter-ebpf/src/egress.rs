@@ -48,7 +48,7 @@ fn read_outgoing_tunnel(packet: &mut Packet, skb: *mut __sk_buff) -> bool {
 #[verified_once]
 fn learn_from(packet: &Packet, skb: *mut __sk_buff) -> bool {
     let Some(policy) = policy_in_force() else { return false };
-    // SAFETY: it is this program's own context.
+    // SAFETY: `skb` is this program's own context.
     let is_forwarded = unsafe { (*skb).ingress_ifindex } != 0;
     let now = &maps::coarse_time().into();
     conversations::learn(packet, &Outgoing(skb), is_forwarded, policy, &Maps, now).is_some()

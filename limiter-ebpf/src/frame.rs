@@ -257,7 +257,7 @@ impl<H: Header> Copied<H> {
     pub unsafe fn by(helper: impl FnOnce(*mut c_void, u32) -> c_long) -> Option<Self> {
         let mut copy = MaybeUninit::<H>::uninit();
         let result = helper(copy.as_mut_ptr().cast(), size_of::<H>() as u32);
-        // SAFETY: it is filled, and `Header` allows any bytes.
+        // SAFETY: the copy is filled, and `Header` allows any bytes.
         (result == 0).then(|| Self(unsafe { copy.assume_init() }))
     }
 }

@@ -57,7 +57,7 @@ static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 /// whenever their program is swapped.
 #[xdp(frags)]
 pub fn limiter(ctx: XdpContext) -> u32 {
-    // SAFETY: it does not return if it succeeds, and nothing is held.
+    // SAFETY: a tail call does not return if it succeeds, and nothing is held.
     unsafe { ENTRY.tail_call(&ctx, 0) };
     count_missed_call();
     XDP_PASS
@@ -74,7 +74,7 @@ pub fn mark(ctx: XdpContext) -> u32 {
     XDP_PASS
 }
 
-/// Only an index outside an array gives `None` here and below. Even then, never cut the host off.
+/// Passes the packet if a lookup or the call of `long_way` fails, so that no fault cuts the host off.
 #[xdp(frags)]
 #[inline(always)]
 pub fn filter(ctx: XdpContext) -> u32 {
@@ -125,7 +125,7 @@ fn try_long_way(ctx: &XdpContext) -> Option<u32> {
             // `filter` has taken this step.
             Step::FindRules => Action::GoOn,
             Step::Screen => screen(context, packet, policy, local),
-            Step::Rank => rank(context, packet, policy, local),
+            Step::FindStanding => find_standing(context, packet, policy, local),
             Step::AskForRoom => ask_for_room(context, packet, policy, local),
             Step::Pay => pay(context, packet, policy, local),
             Step::NotePassage => note_passage(context, packet, policy, local),
@@ -145,7 +145,13 @@ macro_rules! steps {
     )*};
 }
 
-steps!(screen: Screen, rank: Rank, ask_for_room: AskForRoom, pay: Pay, note_passage: NotePassage);
+steps!(
+    screen: Screen,
+    find_standing: FindStanding,
+    ask_for_room: AskForRoom,
+    pay: Pay,
+    note_passage: NotePassage
+);
 
 #[inline(always)]
 fn carry_out(
@@ -203,7 +209,7 @@ pub fn reject(ctx: XdpContext) -> u32 {
     if is_sent { XDP_TX } else { XDP_DROP }
 }
 
-/// Call it once in each program.
+/// A program may call this only once.
 #[inline(always)]
 fn this_cpu() -> Option<&'static mut Cpu> {
     // SAFETY: the value belongs to this CPU, and the daemon refuses kernels on which one XDP program
@@ -219,7 +225,7 @@ fn policy_of(cpu: &Cpu) -> Option<&'static Policy> {
 /// Returns only if the program is missing.
 #[inline(always)]
 fn tail_call(ctx: &XdpContext, callee: Callee) {
-    // SAFETY: it does not return if it succeeds, and nothing is held.
+    // SAFETY: a tail call does not return if it succeeds, and nothing is held.
     unsafe { TAIL_CALLS.tail_call(ctx, callee as u32) };
     count_missed_call();
 }

@@ -110,7 +110,7 @@ fn join(loss: &mut Loss) -> Option<()> {
     Some(())
 }
 
-/// Says whether it is UDP.
+/// Says whether the packet is UDP.
 #[verified_once]
 fn read_lost_packet(packet: &mut Packet, ip_header: u64) -> bool {
     // The stack has checked its length.

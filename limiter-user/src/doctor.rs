@@ -54,7 +54,7 @@ impl Finding {
     }
 }
 
-/// Without names, it looks at every interface but the loopback.
+/// Without patterns, looks at every interface but the loopback.
 pub fn examine(config: &Config, patterns: &[InterfacePattern]) -> Result<Vec<Finding>> {
     let pins = &config.pin_dir;
     let mut findings = vec![

@@ -113,7 +113,7 @@ impl Kernel {
             cpus: system::possible_cpus(),
         };
         let policy = compile(&desired, self.datapath.policy()).unwrap();
-        self.datapath.stage(policy, Some(ranges::build(bulk).unwrap())).unwrap().commit();
+        self.datapath.stage(policy, Some(ranges::build(bulk).unwrap())).unwrap().put_in_force();
     }
 
     pub fn at(&self, nanoseconds: u64) -> &Self {

@@ -7,7 +7,7 @@ use std::{env::consts::ARCH, path::PathBuf};
 use xshell::{Cmd, Shell, cmd};
 
 pub struct Guest {
-    /// Its name in Rust, and in Debian.
+    /// The processor's name in Rust, and in Debian.
     pub arch: &'static str,
     pub debian: &'static str,
     pub qemu: programs::Program,
@@ -52,7 +52,7 @@ impl Guest {
         Ok([built("build", "limiter")?, built("test --test behaviour --no-run", "behaviour")?])
     }
 
-    /// For another processor it builds the standard library too, so that rustup is not needed.
+    /// For another processor cargo builds the standard library too, so that rustup is not needed.
     fn cargo<'a>(&self, sh: &'a Shell, words: &str) -> Result<Cmd<'a>> {
         let words = words.split(' ');
         let cargo = cmd!(sh, "cargo {words...} --locked --message-format json-render-diagnostics");

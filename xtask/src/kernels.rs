@@ -16,7 +16,7 @@ const LATER_MODULES: &str = "inet_diag tcp_diag udp_diag libcrc32c nf_defrag_ipv
     ip6_udp_tunnel geneve fou";
 /// If the kernel refuses a program, all the others would fail too, and slowly.
 const LOADING: &str = "kernel::layout::each_program";
-/// Those that depend on the kernel, but not on speed or on programs that the guest lacks.
+/// The tests that depend on the kernel, but not on speed or on programs that the guest lacks.
 /// Before Linux 6.4, a map's size is reported as a guess.
 const PROGRAM_TESTS: &str = "kernel:: --skip slow:: --skip kernel::layout";
 const DAEMON_TESTS: [&str; 3] =

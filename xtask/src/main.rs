@@ -34,7 +34,7 @@ const USAGE: &str = "usage: cargo xtask TASK
 /// A behaviour test's group is the module that it stands in. Each module says what it is for.
 const TIMED: &str = "timed::";
 const SLOW: &str = "slow::";
-/// These change the whole machine, and run only under QEMU.
+/// The guest's tests change the whole machine, and run only under QEMU.
 const GUEST: &str = "guest::";
 /// Most tests mostly wait.
 const SIDE_BY_SIDE: u32 = 6;

@@ -59,7 +59,7 @@ fn gather(sh: &Shell, tree: &Path) -> Result<()> {
     Ok(())
 }
 
-/// It has no `etc`, so that unpacking an upgrade cannot replace the operator's configuration.
+/// The tarball has no `etc`, so that unpacking an upgrade cannot replace the operator's configuration.
 fn tarball(sh: &Shell, tree: &Path, dist: &Path) -> Result<()> {
     for (mode, folder, files) in [
         ("755", "bin", vec![tree.with_file_name("limiter")]),

@@ -18,7 +18,7 @@ pub fn build(sh: &Shell) -> Result<()> {
         .run()
         .context("the upgrade tests need a clone with its history")?;
     let _inside = sh.push_dir(scratch.path());
-    // It starts from our compiled dependencies. Its sources must be newer, or cargo would keep our crates too.
+    // The build starts from our compiled dependencies. Its sources must be newer, or cargo would keep our crates too.
     sh.create_dir("target/debug")?;
     cmd!(sh, "cp --archive {ours}/ebpf target").run()?;
     cmd!(

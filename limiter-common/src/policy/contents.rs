@@ -58,7 +58,7 @@ pub struct Condition {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Inside {
-    /// [`NO_WINDOW`] unless it is TCP.
+    /// [`NO_WINDOW`] unless the packet is TCP.
     window: u32,
     payload_len: u32,
     payload: [u8; PATTERN_REACH + MAX_PATTERN_LEN],

@@ -57,7 +57,7 @@ impl Matchers {
     }
 }
 
-/// Gives those of `rules` that are left.
+/// Gives the `rules` that still match.
 #[verified_once]
 fn match_rare_fields(matchers: &Matchers, packet: &Packet, rules: u64) -> u64 {
     let mut rules = rules & accepting(&matchers.source_ports, packet.source_port);

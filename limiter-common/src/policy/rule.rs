@@ -12,13 +12,13 @@ use bytemuck::{Pod, Zeroable};
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Rule {
-    /// When its next version takes over.
+    /// When the rule's next version takes over.
     pub until: Time,
     pub id: RuleId,
 
     /// Set if any of `needs_precise_clock`, `drops`, `bans` and `max_size` applies.
     pub screens: Flag,
-    /// These two budgets keep their buckets in the table of sources, unlike a total.
+    /// `per-subnet` and `per-destination` keep their buckets in the table of sources, unlike a total.
     pub limits_subnets_or_destinations: Flag,
     pub observes: Flag,
     /// Set if a budget is too small for the clock that is read once a tick.
@@ -26,7 +26,7 @@ pub struct Rule {
     pub bans: Flag,
     /// Bytes of IP packet.
     pub max_size: u32,
-    /// Set if it has a `per-subnet`, a `per-destination` or a `total`. Also if it has no `per-source`
+    /// Set if the rule has a `per-subnet`, a `per-destination` or a `total`. Also if it has no `per-source`
     /// and overload is looked for, so that its sources are known when room runs short.
     pub shares_budgets: Flag,
     /// Set if `window` takes the place of the limits of `per_source`.
@@ -36,7 +36,7 @@ pub struct Rule {
     pub rejects: Flag,
     /// A [`Challenge`].
     pub challenge: u32,
-    /// Set if it refuses all that it matches.
+    /// Set if the rule refuses all that it matches.
     pub drops: Flag,
     /// Zero for no limit.
     pub max_connections: u32,

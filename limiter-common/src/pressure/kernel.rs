@@ -52,7 +52,7 @@ impl KernelLayout {
 #[repr(C)]
 pub struct Socket {
     pub address: u64,
-    /// See [`Fact::SocketName`]. It changes when the socket is closed.
+    /// See [`Fact::SocketName`]. The name changes when the socket is closed.
     pub name: u64,
     /// The address of its `SO_REUSEPORT` group, or zero.
     pub group: u64,

@@ -15,13 +15,13 @@ use crate::{
 };
 use limiter_macros::verified_once;
 
-/// These are in milliseconds. The load has grown once it is ahead by so much of the usual, which
-/// leaves room for senders that send a second's packets at once.
+/// Times here are in milliseconds. The load has grown once its surplus adds up to the usual load of
+/// this long, which leaves room for senders that send a second's packets at once.
 const GROWTH: u64 = 1250;
 /// The time in which a reserve shrinks by two thirds, if nobody needs it.
 const FADING: u64 = 4000;
 /// A shortage that has lasted so long is no burst. Its queue is only delay, and is cut to `SHORT_WAIT`.
-const STANDING: u64 = 300;
+const SUSTAINED: u64 = 300;
 const SHORT_WAIT: u64 = 64;
 /// What the wait grows by whenever the service runs out of work for the cut.
 const LONGER_WAIT: u64 = 8;
@@ -142,9 +142,9 @@ fn weigh_load(watch: &Watch, period: &Period, now: &Now) -> bool {
         follow::<256>(&memory.passed, passed, milliseconds);
         watch.terms.passing.set(memory.passed.get() * ALL / memory.offered.get().max(1));
     }
-    let gain = if is_short { milliseconds.min(STANDING / 8) } else { 0 };
+    let gain = if is_short { milliseconds.min(SUSTAINED / 8) } else { 0 };
     let strain = memory.strain.get().saturating_sub(milliseconds.div_ceil(4)) + gain;
-    memory.strain.set(strain.min(STANDING * 3 / 2));
+    memory.strain.set(strain.min(SUSTAINED * 3 / 2));
     if !is_short && now.time > memory.last_short.get() + SECOND {
         follow::<2000>(&memory.usual, passed, milliseconds);
     }
@@ -170,7 +170,7 @@ fn set_short_queue(watch: &Watch, period: &Period) -> bool {
     let short = bytes(watch, terms.taken.get() * wait / 1000).max(32 * terms.packet_size.get());
     let someone_waits = terms.uncut_limit.get() != 0
         || counts.passed[Rank::LIKELY.number() as usize..].iter().any(|count| count.get() != 0);
-    let cuts_delay = memory.strain.get() >= STANDING && someone_waits;
+    let cuts_delay = memory.strain.get() >= SUSTAINED && someone_waits;
     memory.short_queue.set(if cuts_delay { short } else { UNLIMITED });
     true
 }
@@ -179,7 +179,7 @@ fn set_short_queue(watch: &Watch, period: &Period) -> bool {
 #[verified_once]
 fn choose_sockets_to_cut(watch: &Watch, now: &Now) -> bool {
     let Watch { counts, memory, terms, .. } = watch;
-    let ([latest, earlier], span) = (&memory.short_at, now.time / (STANDING * MILLISECOND));
+    let ([latest, earlier], span) = (&memory.short_at, now.time / (SUSTAINED * MILLISECOND));
     if span > memory.span.get() {
         let ended = if span == memory.span.get() + 1 { latest.get() } else { 0 };
         terms.cut_at.set(ended & earlier.get());
@@ -191,17 +191,26 @@ fn choose_sockets_to_cut(watch: &Watch, now: &Now) -> bool {
     true
 }
 
+/// How fast reserves shrink in this look. `served` is a fraction of [`ALL`], and the next two of its square.
+struct Shrinking {
+    /// The less the service takes of its load, the less a place matters that stays unused.
+    served: u64,
+    by_age: u64,
+    by_age_or_waste: u64,
+    /// The service has run out of work after a refusal, so a reserve may have cost it a packet.
+    has_wasted: bool,
+}
+
+/// From the top rank down, each rank's limit is the one above it less that one's reserve.
 #[verified_once]
 fn set_limits(watch: &Watch, period: &Period) -> bool {
     let Watch { counts, memory, terms, .. } = watch;
-    // The less the service takes of its load, the less a place matters that stays unused.
     let served = (terms.taken.get() * ALL / memory.offered.get().max(1)).min(ALL);
-    let is_standing = memory.strain.get() >= STANDING;
     let was_empty = counts.passed_while_empty.take() != 0;
-    // The service has run out of work after a refusal, so a reserve may have cost it a packet.
     let has_wasted = was_empty && memory.has_refused.take() != 0;
-    let ageing = period.milliseconds.min(FADING) * ALL * ALL / FADING;
-    let fading = ageing.max(u64::from(has_wasted) * served * served / 2);
+    let by_age = period.milliseconds.min(FADING) * ALL * ALL / FADING;
+    let by_age_or_waste = by_age.max(u64::from(has_wasted) * served * served / 2);
+    let shrinking = &Shrinking { served, by_age, by_age_or_waste, has_wasted };
     if period.refused != 0 {
         memory.has_refused.set(1);
         // What is lost beside refusals is a regular's, or came from the allowlist or the LAN.
@@ -220,38 +229,48 @@ fn set_limits(watch: &Watch, period: &Period) -> bool {
         memory.cycle[rank].set(if was_empty { 0 } else { cycle });
         passed_below = passed_below.saturating_sub(cycle);
 
-        let mut reserve = memory.reserves[rank].get();
-        // A reader that runs in spurts always wastes a little, and a regular's few places are worth it.
-        let cheap = if rank >= Rank::YOUNG.number() as usize { limit / 64 } else { 0 };
-        let kept = (reserve - (reserve * ageing).div_ceil(ALL * ALL)).min(cheap);
-        reserve -= (reserve * fading).div_ceil(ALL * ALL);
-        if has_wasted {
-            // A rank has no use for more room than it took while the queue filled.
-            reserve = reserve
-                .min(reserve.midpoint(bytes(watch, cycle) * (ALL * 5 / 4 - served / 2) / ALL));
-        }
-        reserve = reserve.max(kept);
+        let mut reserve = shrunk_reserve(watch, rank, limit, cycle, shrinking);
         if memory.unmoved.get() == 0 {
             // Keeping more than the lower ranks have put in would gain nothing.
             let need = counts.cramped[rank].take().min(passed_below);
             reserve += (bytes(watch, need) * (2 * ALL - served) / ALL).min(limit / 8);
         }
-        // A heavy flood takes each free place at once, so even a rare packet needs a reserve.
-        if is_standing
-            && served < ALL / 5
-            && (rank == Rank::LIKELY.number() as usize || rank == Rank::REGULAR.number() as usize)
-        {
-            reserve = reserve.max(terms.packet_size.get());
-        }
-        // Room that is kept in a burst stays partly unused, which only regulars are worth.
-        if !is_standing && rank < Rank::YOUNG.number() as usize {
-            reserve = 0;
-        }
-        reserve = reserve.min(limit - limit.div_ceil(8));
+        reserve = reserve_for_length(watch, rank, reserve, served).min(limit - limit.div_ceil(8));
         memory.reserves[rank].set(reserve);
         limit -= reserve;
     }
     true
+}
+
+/// What is left of a rank's last reserve. `cycle` is its packets since the queue was last empty.
+#[inline(always)]
+fn shrunk_reserve(watch: &Watch, rank: usize, limit: u64, cycle: u64, by: &Shrinking) -> u64 {
+    let last = watch.memory.reserves[rank].get();
+    let less = |part: u64| last - (last * part).div_ceil(ALL * ALL);
+    let mut reserve = less(by.by_age_or_waste);
+    if by.has_wasted {
+        // A rank has no use for more room than it took while the queue filled.
+        let useful = bytes(watch, cycle) * (ALL * 5 / 4 - by.served / 2) / ALL;
+        reserve = reserve.min(reserve.midpoint(useful));
+    }
+    // A reader that runs in spurts always wastes a little, and a regular's few places are worth it.
+    let cheap = if rank >= Rank::YOUNG.number() as usize { limit / 64 } else { 0 };
+    reserve.max(less(by.by_age).min(cheap))
+}
+
+/// Fits a reserve to how long the shortage has lasted.
+#[inline(always)]
+fn reserve_for_length(watch: &Watch, rank: usize, reserve: u64, served: u64) -> u64 {
+    let rank = Rank::from_number(rank as u64);
+    match watch.memory.strain.get() >= SUSTAINED {
+        // Room that is kept in a burst stays partly unused, which only regulars are worth.
+        false if rank < Rank::YOUNG => 0,
+        // A heavy flood takes each free place at once, so even a rare packet needs a reserve.
+        true if served < ALL / 5 && (rank == Rank::LIKELY || rank == Rank::REGULAR) => {
+            reserve.max(watch.terms.packet_size.get())
+        }
+        _ => reserve,
+    }
 }
 
 /// Sources that push get about half of the strangers' room as their shares, and the rest by chance.

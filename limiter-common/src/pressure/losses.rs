@@ -22,7 +22,7 @@ const WAYS: u64 = 8;
 /// Why refusing packets cannot help with a loss.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Helpless {
-    /// The kernel did not name the socket.
+    /// No tracepoint said which socket lost the packet.
     NoSocket,
     /// `net.ipv4.udp_mem` is used up.
     NoMemory,

@@ -11,7 +11,7 @@ pub struct Rank(u32);
 impl Rank {
     /// A stranger's packet that no service waits for, or a SYN that can be challenged instead.
     pub const UNWANTED: Self = Self(0);
-    /// Beyond its source's fair share.
+    /// A packet beyond its source's fair share.
     pub const LOUD: Self = Self(1);
     pub const STRANGER: Self = Self(2);
     pub const LIKELY: Self = Self(3);
@@ -21,6 +21,8 @@ impl Rank {
     pub const YOUNG: Self = Self(5);
     /// Never refused.
     pub const REGULAR: Self = Self(6);
+    /// As the lowest rank that is admitted: every packet is.
+    pub const ANY: Self = Self::UNWANTED;
     pub const COUNT: usize = 7;
 
     #[inline(always)]

@@ -92,7 +92,7 @@ impl Ring {
         self.period.passed_refusable += u64::from(rank < Rank::REGULAR);
     }
 
-    /// Call it after each poll of any ring, which had `work` frames.
+    /// Must be called after each poll of any ring, which had `work` frames.
     #[inline(always)]
     pub fn note_poll(&mut self, ring: u64, work: u64, is_full: bool, now: &Now) {
         let seen = self.seen - core::mem::replace(&mut self.seen_at_poll, self.seen);

@@ -57,7 +57,7 @@ impl ServiceId {
 struct Service {
     /// The second, the UDP packets that have passed in it, and those of a usual second.
     load: Word,
-    /// Which watch has its socket, as a [`WatchLink`].
+    /// Which watch has the service's socket, as a [`WatchLink`].
     link: Word,
     /// Twice the second of the last SYN-ACK plus one, or else twice that of the first SYN that passed.
     syns: Word,

@@ -20,12 +20,12 @@ const BETWEEN_LOOKS: Time = 15 * MILLISECOND;
 /// How long a watch outlasts the last packet that was turned away.
 pub(super) const LINGERS: Time = 10 * SECOND;
 pub(super) const UNLIMITED: u64 = u64::MAX;
-/// Parts are so many of this.
+/// Fractions are counted in 256ths.
 pub(super) const ALL: u64 = 256;
 
 pub(super) type ByRank = [Word; Rank::COUNT];
 
-/// Packets write only `counts`, and the rest stays in every CPU's cache between looks.
+/// Packets write little but `counts`, so the rest stays in every CPU's cache between looks.
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct Watch {
@@ -49,8 +49,9 @@ pub(super) struct Loser {
     pub group_size: Word,
     /// Not zero if the kernel can be asked which socket of the group a packet goes to.
     can_look_up: Word,
-    /// The source of that packet, and the same again if it also lost the packet before.
+    /// The source of that packet.
     source: Word,
+    /// The source that has lost the last two packets, or zero.
     filler: Word,
     /// Of the group's sockets that packets have drawn since the last look, the one with the most room.
     pub roomiest: Word,
@@ -121,7 +122,7 @@ pub(super) struct Memory {
 #[repr(C)]
 pub(super) struct Counts {
     pub passed: ByRank,
-    /// Those that found their rank's limit near.
+    /// The packets that found their rank's limit near.
     pub cramped: ByRank,
     pub passed_while_full: Word,
     pub passed_while_empty: Word,
@@ -233,7 +234,7 @@ impl Watch {
         (self.is_on(now) && self.terms.full.get() != 0).then(|| Sight {
             address: (high & low != u64::MAX).then_some(Address { high, low }),
             port: port.get() as u16,
-            has_grown: self.has_grown(),
+            has_grown: self.load_has_grown(),
             cuts_delay: self.delay_cut() != 0,
             only_reports: only_reports.get() != 0,
             taken_per_second: self.terms.taken.get(),
@@ -283,7 +284,7 @@ impl Watch {
 
     /// Whether a packet from `source` is taken to go to this queue.
     #[inline(always)]
-    pub fn speaks_for(&self, source: Hash) -> bool {
+    pub fn receives_from(&self, source: Hash) -> bool {
         self.terms.speaks_for_service.get() != 0 || self.is_filled_by(source)
     }
 
@@ -299,7 +300,7 @@ impl Watch {
 
     /// Whether the shortage comes from more load. If not, nothing is refused.
     #[inline(always)]
-    pub fn has_grown(&self) -> bool {
+    pub fn load_has_grown(&self) -> bool {
         self.limit(Rank::KNOWN) != UNLIMITED
     }
 
@@ -332,10 +333,9 @@ impl Watch {
     pub fn lowest(&self, fill: Fill, minds_delay: bool, lot: u32) -> Rank {
         let fits = |rank| self.bytes_for(rank, fill) < self.limit(rank);
         match () {
-            () if fits(Rank::LOUD) => Rank::UNWANTED,
-            () if !minds_delay && fill.used < self.terms.uncut_limit.get() / 8 * 7 => {
-                Rank::UNWANTED
-            }
+            () if fits(Rank::LOUD) => Rank::ANY,
+            // A source that minds no delay still leaves an eighth for those who stand higher.
+            () if !minds_delay && fill.used < self.terms.uncut_limit.get() / 8 * 7 => Rank::ANY,
             () if fits(Rank::STRANGER) => Rank::STRANGER,
             () if fits(Rank::LIKELY) => Rank::LIKELY,
             () if fits(Rank::KNOWN) => Rank::KNOWN,

@@ -61,7 +61,7 @@ pub fn may_find_listener(
     now: &Now,
 ) -> bool {
     let Some(services) = tables.pressure().map(|it| &it.services) else { return true };
-    // Silence says nothing of an address whose answers leave by another way.
+    // Unanswered SYNs show a closed port only if its SYN-ACKs would leave past this filter.
     let would_see_answer = || {
         let any_port = ServiceId::any_port(policy.hash(packet.destination));
         services.is_endpoint.get() != 0 && !frame.needs_sockets()

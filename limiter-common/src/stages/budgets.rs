@@ -11,7 +11,7 @@ use crate::{
 
 pub struct Paid {
     pub reason: Reason,
-    /// None if only `established` has admitted it, which says nothing of its source.
+    /// None if only `established` has admitted the packet, which says nothing of its source.
     pub taken: Option<Taken>,
 }
 

@@ -11,18 +11,12 @@ pub use budgets::Paid;
 
 use crate::{
     cpu::Local,
-    outcome::{Action, Reason},
-    policy::{
-        Policy,
-        rule::{Challenge, Rule},
-    },
+    outcome::Reason,
+    policy::{Policy, rule::Rule},
     state::bucket::Demand,
     tables::Tables,
     time::Now,
-    wire::{
-        packet::{Packet, kind},
-        received::Received,
-    },
+    wire::{packet::Packet, received::Received},
 };
 use core::hint::cold_path;
 
@@ -63,20 +57,5 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         // The size of a merged frame's segments is unknown, so it is let through.
         let is_oversize = self.packet.ip_len > self.rule.max_size && self.packet.segments == 1;
         is_oversize.then_some(Reason::Oversize)
-    }
-
-    #[inline(always)]
-    pub fn way_to_drop(&self, may_use_ticket: bool) -> Action {
-        let is_challenged = match self.rule.challenge() {
-            Challenge::None => false,
-            // TCP serves the query even if its source is proven, or somebody forges its address.
-            Challenge::DnsTruncate => self.packet.kind == kind::UDP,
-            _ => self.packet.kind == kind::TCP_SYN && may_use_ticket,
-        };
-        match is_challenged {
-            true => Action::Challenge,
-            false if self.rule.rejects.is_set() => Action::Reject,
-            false => Action::Drop,
-        }
     }
 }

@@ -4,7 +4,6 @@ use super::Case;
 use crate::{
     conversations,
     cpu::Local,
-    outcome::Action,
     policy::rule::Overload,
     pressure::{Pressure, kernel::Fill, look::look, rank::Rank, services::ServiceId, watch::Watch},
     proof::challenge,
@@ -46,15 +45,17 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         cpu.sender.watch != 0 || now < cpu.ring.ranks_until.max(conntrack_until)
     }
 
-    /// Says whether there is room for the packet. Each part leaves its result in `cpu`, and the
-    /// `black_box` after it makes the next read it from there, so the verifier sees one state for all.
+    /// Ranks the packet, finds the lowest rank that its socket, conntrack and this CPU each admit, and
+    /// counts the result for them. Each part leaves its result in `cpu`, and the `black_box` after it
+    /// makes the next read it from there, so the verifier sees one state for all.
     #[inline(always)]
-    pub fn fits(&self, cpu: &mut Local) -> bool {
+    pub fn finds_room(&self, cpu: &mut Local) -> bool {
         let Some(pressure) = self.tables.pressure() else { return true };
         let mut watch = (cpu.sender.watch != 0).then(|| pressure.watch(cpu.sender.watch));
         if let Some(own) = watch {
-            self.read_fill(own, pressure, cpu);
-            watch = watch.filter(|_| own.has_grown());
+            self.look_if_due(own, pressure, cpu);
+            self.read_fill(own, cpu);
+            watch = watch.filter(|_| own.load_has_grown());
         }
         let now = cpu.now.time;
         if watch.is_none() && now >= cpu.ring.ranks_until.max(pressure.conntrack.short_until.get())
@@ -66,8 +67,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             conversations::of(self.packet, self.frame, self.policy, self.tables, &cpu.now);
         cpu.sender.rank = self.rank_by_standing(conversation, pressure, cpu);
         black_box(());
-        cpu.lowest.for_socket =
-            watch.map_or(Rank::UNWANTED, |it| self.lowest_at(it, conversation, cpu));
+        cpu.lowest.for_socket = watch.map_or(Rank::ANY, |it| self.lowest_at(it, conversation, cpu));
         cpu.lowest.for_conntrack = self.lowest_in_conntrack(conversation, pressure, now);
         black_box(());
         cpu.lowest.for_cpu = self.lowest_on_cpu(cpu);
@@ -98,7 +98,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             && (self.packet.kind == kind::UDP || !self.packet.is_fragment());
         match makes_entry && now < pressure.conntrack.short_until.get() {
             true => Rank::from_number(pressure.conntrack.lowest.get()),
-            false => Rank::UNWANTED,
+            false => Rank::ANY,
         }
     }
 
@@ -126,16 +126,21 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             || self.policy.mode.observes(cpu.now.time)
     }
 
-    /// Notes the bytes in the packet's socket. Now and then it also takes the watch's look.
     #[inline(always)]
-    fn read_fill(&self, watch: &Watch, pressure: &Pressure, cpu: &mut Local) {
+    fn look_if_due(&self, watch: &Watch, pressure: &Pressure, cpu: &mut Local) {
         if let Some(elapsed) = watch.claim_look(cpu.now.time) {
             cold_path();
             watch.note_destination(self.packet.destination, self.packet.destination_port);
             self.tables.read_queue(watch.socket(), &mut cpu.queue);
             look(watch, &cpu.queue, &cpu.now, elapsed, &pressure.watched_until);
         }
-        let is_shared = watch.is_shared() && watch.has_grown();
+    }
+
+    /// Notes the bytes in the packet's socket.
+    #[inline(always)]
+    fn read_fill(&self, watch: &Watch, cpu: &mut Local) {
+        let is_shared = watch.is_shared() && watch.load_has_grown();
+        // Behind NAT, the kernel cannot be asked which socket of a group gets the packet.
         let is_in_doubt =
             is_shared && !watch.can_look_up() && !watch.is_filled_by(cpu.sender.source);
         let socket = match () {
@@ -167,8 +172,8 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     fn lowest_at(&self, watch: &Watch, conversation: Conversation, cpu: &Local) -> Rank {
         // An upload finds its speed by filling the socket, which is no harm while it is alone.
         let is_lone_session = conversation == Conversation::Answered && !watch.keeps_room();
-        if is_lone_session || !watch.speaks_for(cpu.sender.source) {
-            return Rank::UNWANTED;
+        if is_lone_session || !watch.receives_from(cpu.sender.source) {
+            return Rank::ANY;
         }
         // Nobody waits for a service that never answers, so its own clients may use all of its buffer.
         let port = self.tables.udp_port(self.packet.destination_port);
@@ -204,7 +209,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             true => cpu.sender.source.salted(Salt(cpu.now.second)).0 as u32,
             false => cpu.lot(),
         };
-        if cpu.now.time < cpu.ring.ranks_until { cpu.ring.lowest(lot) } else { Rank::UNWANTED }
+        if cpu.now.time < cpu.ring.ranks_until { cpu.ring.lowest(lot) } else { Rank::ANY }
     }
 
     /// Spends of the source's share.
@@ -244,19 +249,6 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
                     || self.tables.udp_port(port).is_some_and(|it| it.serves(cpu.now.second))
             }
             other => matches!(other as u8, ICMP | ICMPV6) || self.packet.opens(),
-        }
-    }
-
-    /// A stranger's SYN is challenged whatever its rule says. Any other packet is dropped, or answered
-    /// if its rule rejects or truncates DNS.
-    #[inline(always)]
-    pub fn way_to_drop_for_room(&self, cpu: &Local) -> Action {
-        match self.packet.kind {
-            kind::TCP_SYN if cpu.sender.is_stranger() => Action::Challenge,
-            kind::UDP if self.packet.is_fragment() && cpu.sender.rank >= cpu.lowest.for_cpu => {
-                Action::Spoil
-            }
-            _ => self.way_to_drop(false),
         }
     }
 }

@@ -62,7 +62,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
 
     /// Finds how the packet stands: by its source's record, or by what the packet itself shows.
     #[inline(always)]
-    pub fn rank(&self, cpu: &mut Local) {
+    pub fn find_standing(&self, cpu: &mut Local) {
         let source = cpu.sender.source;
         let set = self.tables.known(self.policy, source).and_then(|line| line.if_hinted(source));
         let visitor = match set {
@@ -139,7 +139,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     }
 }
 
-/// Gives nothing if the account refuses it.
+/// Gives nothing if the account refuses the packet.
 #[inline(always)]
 fn take(account: Option<Account>, budget: &Budget, demand: Demand, cpu: &mut Local) -> Option<()> {
     let Some(account) = account else { return Some(()) };

@@ -18,7 +18,7 @@ use crate::{
 use core::hint::cold_path;
 
 impl<F: Received, T: Tables> Case<'_, F, T> {
-    /// Whether it is the repeated SYN of a connection whose challenge was answered.
+    /// Whether the packet is the repeated SYN of a connection whose challenge was answered.
     #[inline(always)]
     pub(super) fn redeems_ticket(&self, cpu: &mut Local) -> bool {
         self.packet.kind == kind::TCP_SYN
@@ -33,7 +33,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             && self.take_from_own(&self.policy.tickets_per_source, Demand::ONE_PACKET, cpu)
     }
 
-    /// Whether it returns the cookie that a server has sent to its source, which is then proven.
+    /// Whether the packet returns the cookie that a server has sent to its source, which is then proven.
     #[inline(always)]
     pub(super) fn returns_cookie(&self, cpu: &mut Local) -> bool {
         self.packet.kind == kind::UDP
@@ -77,7 +77,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         cpu.sender.repeat.goes_first()
     }
 
-    /// Says whether it is let in as a repeat. TCP has challenges instead.
+    /// Says whether the packet is let in as a repeat. TCP has challenges instead.
     #[inline(always)]
     fn note(&self, shedding: &Shedding, cpu: &mut Local) -> Option<bool> {
         (shedding.notes_repeats.is_set() && self.packet.kind == kind::UDP).then_some(())?;

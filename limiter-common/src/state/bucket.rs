@@ -44,7 +44,7 @@ impl Unit {
 #[repr(C)]
 pub struct Budget {
     pub exists: Flag,
-    /// Set if it limits packets and not bytes, which is the usual case and has a shorter path.
+    /// Set if the budget limits packets and not bytes, which is the usual case and has a shorter path.
     pub is_packets_only: Flag,
     pub salt: Salt,
     pub limits: [Limit; 2],

@@ -13,7 +13,7 @@ use siphasher::sip::SipHasher24;
 
 /// Seconds for which one secret signs. An answer is taken in that period and in the next.
 pub const PERIOD: u64 = 4;
-/// Those of the last period, this one and the next, and one that the daemon replaces meanwhile.
+/// The secrets of the last period, this one and the next, and one that the daemon replaces meanwhile.
 const SECRETS: usize = 4;
 /// At the default `challenge-rate`, a forged flood takes two thirds of each bucket's rate.
 const RECIPIENT_BUCKETS: u32 = 1 << 17;
@@ -36,7 +36,7 @@ pub struct Challenges {
     pub cookies: Awaited,
     pub handshakes: Awaited,
     pub tickets: Awaited,
-    /// For those that servers send of their own accord.
+    /// For cookies that servers send of their own accord.
     pub server_cookies: Awaited,
     pub secrets: Secrets,
     /// Sources that share a bucket share its rate, so the limit for one address always holds.
@@ -117,7 +117,7 @@ impl Secrets {
         (right as u32 == number).then_some(Attempt(attempt))
     }
 
-    /// Replaces the one that no challenge or answer needs now, and fills any that is missing.
+    /// Replaces the secret that no challenge or answer needs now, and fills any that is missing.
     pub fn rotate<E>(&self, second: u64, random: impl Fn() -> Result<u64, E>) -> Result<(), E> {
         let idle = (second / PERIOD + 2) as usize % SECRETS;
         for (index, secret) in self.0.iter().enumerate() {

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 
 /// Seconds without an outgoing packet for which a flow is live.
 const LIVE: u64 = 30;
-/// Seconds without one for which a connection counts as held, if no socket vouches for it.
+/// Seconds without an outgoing packet for which a connection counts as held, if no socket vouches for it.
 const HELD: u64 = 600;
 const SECOND_BITS: u32 = 24;
 const SECONDS: u64 = (1 << SECOND_BITS) - 1;
@@ -280,7 +280,7 @@ impl Flow {
         (self.state(second) == State::Counted).then_some(Self::shortened(Hash(self.detail)))
     }
 
-    /// As [`Self::holder`], unless it has been silent for so long that it may have ended unseen.
+    /// As [`Self::holder`], unless the connection has been silent for so long that it may have ended unseen.
     pub fn recent_holder(self, second: u64) -> Option<Hash> {
         self.holder(second).filter(|_| self.idle(second) <= HELD)
     }

@@ -56,7 +56,7 @@ impl Hash {
         Self(mix(mix(self.0 & Self::SAVED_BITS)))
     }
 
-    /// Spreads its high bits evenly over `0..len`.
+    /// Spreads the hash's high bits evenly over `0..len`.
     #[inline(always)]
     pub fn index(self, len: u32) -> u32 {
         (((self.0 >> 32) * u64::from(len)) >> 32) as u32

@@ -42,7 +42,7 @@ impl<'a, S: Hinted> Line<'a, S> {
         (self.hints.get() >> self.shift) as u8 == 0
     }
 
-    /// Call it after writing a record. If it loses a race, the next write tries again.
+    /// Must follow the writing of a record. If the hint loses a race, the next write tries again.
     #[inline(always)]
     pub fn hint(&self, key: Hash, now: &Now) {
         if self.if_hinted(key).is_none() {

@@ -52,7 +52,7 @@ impl Repeat {
         Self(self.0 | Self::GOES_FIRST)
     }
 
-    /// Whether it went before other strangers for being a repeat.
+    /// Whether the packet went before other strangers for being a repeat.
     #[inline(always)]
     pub fn goes_first(self) -> bool {
         self.0 & Self::GOES_FIRST != 0

@@ -218,7 +218,7 @@ impl Record {
     pub fn visitor(self, shortage: Shortage, now: &Now) -> Visitor {
         let is_known = self.get(VISITS) == VISITS_NEEDED;
         let earned = if is_known { self.standing(shortage, now) } else { Standing::Stranger };
-        // Proof lifts it above strangers. Only its usual rate can lift it further.
+        // Proof lifts a source above strangers. Only its usual rate can lift it further.
         let least = if self.get(PROOF) == 0 { Standing::Stranger } else { Standing::Known };
         Visitor::new(earned.max(least), is_known).with_youth(self.get(WATCHED) < LEARNING)
     }
@@ -258,7 +258,7 @@ impl Record {
         self.with(COUNT, self.get(COUNT) + 1)
     }
 
-    /// What it would cost to forget it, in sixteenths of a packet that was sent just now.
+    /// The cost of forgetting the source, in sixteenths of a packet that was sent just now.
     #[inline(always)]
     pub fn worth(self, now: &Now) -> u64 {
         let is_active = self.idle(now) <= ACTIVE;

@@ -67,7 +67,7 @@ impl Shortage {
         Self((now.beat + MEMORY) * BEAT + (length.min(LONGEST) << LENGTH_BITS | calm.min(LONGEST)))
     }
 
-    /// Notes a refusal. It writes once a beat, so CPUs keep sharing the cache line.
+    /// Notes a refusal. The word is written once a beat, so CPUs keep sharing the cache line.
     #[inline(always)]
     pub fn note(word: &Word, now: &Now) {
         if !Self(word.get()).seen_since(now.beat) {

@@ -29,7 +29,7 @@ pub enum SlotKind {
 
 const HOLDS_MASK: u64 = 7 << TokenTime::BITS;
 
-/// Whose slot it is, what it holds, and the [`TokenTime`] at which it was last written.
+/// A slot's owner, what the slot holds, and the [`TokenTime`] at which it was last written.
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Tag(pub u64);

@@ -9,7 +9,7 @@ pub enum Standing {
     Stranger,
     /// A stranger whose packet looks like normal traffic, or repeats one after a pause.
     Likely,
-    /// Known but beyond its usual rate, or proven.
+    /// A source that is known but beyond its usual rate, or proven.
     Known,
     Regular,
     /// A regular that was known well before the shortage.
@@ -42,7 +42,7 @@ impl Visitor {
         Self(self.0 & !Self::STANDING | (self.0 & Self::STANDING).max(standing as u64))
     }
 
-    /// Notes whether its usual rate is from only a few seconds.
+    /// Notes whether the source's usual rate is from only a few seconds.
     #[inline(always)]
     pub fn with_youth(self, is_young: bool) -> Self {
         Self(self.0 | (u64::from(is_young) * Self::YOUNG))

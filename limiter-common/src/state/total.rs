@@ -1,6 +1,6 @@
 //! A rule's total: one bucket for every source and CPU.
 //!
-//! So that it is no hot spot, a CPU takes a lease of many tokens at once. All leases together
+//! So that a total is no hot spot, a CPU takes a lease of many tokens at once. All leases together
 //! are under 1% of the burst, which bounds the overshoot.
 
 use super::{

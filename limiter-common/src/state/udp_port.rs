@@ -51,7 +51,7 @@ impl UdpPort {
         self.serves(second)
     }
 
-    /// Whether it has answered anyone lately.
+    /// Whether the port has answered anyone lately.
     #[inline(always)]
     pub fn serves(&self, second: u64) -> bool {
         second < self.serves_until.get()

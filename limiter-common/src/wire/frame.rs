@@ -7,10 +7,10 @@ pub trait Frame {
     fn has_ethernet(&self) -> bool;
     /// The header is lent in place, or copied out.
     fn header<H: Header>(&self, offset: u32) -> Option<impl Deref<Target = H>>;
-    /// Copies its bytes from `offset` on, as far as they and `buffer` go. Says whether it did.
+    /// Copies the frame's bytes from `offset` on, as far as they and `buffer` go. Says whether it did.
     fn copy<const N: usize>(&self, offset: u32, buffer: &mut [u8; N]) -> bool;
 
-    /// Four of its bytes, as they lie in memory, or zero if it lacks them.
+    /// Four of the frame's bytes, as they lie in memory, or zero if it lacks them.
     #[inline(always)]
     fn word(&self, offset: u32) -> u32 {
         self.header(offset).map_or(0, |bytes| u32::from_ne_bytes(*bytes))

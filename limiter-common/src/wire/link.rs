@@ -6,7 +6,7 @@ use network_types::{
     vlan::VlanHdr,
 };
 
-/// These are in network byte order, as they are read.
+/// EtherTypes are in network byte order, as they are read.
 pub const ETHER_V4: u16 = EtherType::Ipv4 as u16;
 pub const ETHER_V6: u16 = EtherType::Ipv6 as u16;
 const VLAN: u16 = EtherType::Ieee8021q as u16;

@@ -58,7 +58,7 @@ pub mod kind {
     pub const NEIGHBOR_DISCOVERY: u32 = 515;
     /// A packet that has addresses, but hides the fields that rules match on.
     pub const HIDDEN: u32 = 516;
-    /// These two have no addresses.
+    /// `NOT_IP` and `BROKEN` frames have no addresses.
     pub const NOT_IP: u32 = 517;
     pub const BROKEN: u32 = 518;
     /// A tunnel's peer asks whether the tunnel works.
@@ -85,7 +85,7 @@ pub struct Packet {
     pub tcp_flags: u32,
     pub frame_len: u32,
     pub ip_len: u32,
-    /// How many packets it was on the wire: more than one if offloads have merged them.
+    /// How many packets the frame was on the wire: more than one if offloads have merged them.
     pub segments: u32,
     /// Where in the frame the header with the ports begins, if it has one.
     pub transport_start: u32,

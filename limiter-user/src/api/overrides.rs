@@ -95,6 +95,7 @@ async fn apply(
         });
         return publishing.await;
     }
+    // The closure runs on the engine's thread.
     let changing = caller.change(move |engine| {
         let (done, overrides) = edit(&engine.filter)?;
         let done = done.changed_if(differs(&overrides, &engine.filter));

@@ -36,7 +36,7 @@ pub struct Show {
     /// With --fleet and without this, each host's latest
     #[arg(required_unless_present = "fleet")]
     id: Option<u64>,
-    /// Save its sample as pcapng, or - for standard output
+    /// Save the attack's sample as pcapng, or - for standard output
     #[arg(long, short, value_name = "FILE", conflicts_with = "fleet")]
     write: Option<PathBuf>,
     /// Print only the rule to hand upstream, for this BGP daemon

@@ -38,7 +38,7 @@ pub enum Command {
 pub struct ListFile {
     /// A list in any of the formats, plain or gzipped
     pub file: PathBuf,
-    /// Read it with this reader
+    /// Read the list with this reader
     #[arg(long, value_enum, default_value_t, value_name = "NAME")]
     format: Format,
     /// Read only what lies under this JSON key; may be repeated

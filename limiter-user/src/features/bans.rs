@@ -17,7 +17,7 @@ const LOGGED_AT_ONCE: usize = 20;
 pub struct Bans {
     map: BanMap,
     active: BTreeSet<Ban>,
-    /// Those that the configuration on trial has no rule for. They apply again if it is undone.
+    /// The bans that the configuration on trial has no rule for. They apply again if it is undone.
     dormant: BTreeSet<Ban>,
     /// The program's count of bans, and the policy's serial, when the map was last read.
     seen: Option<(u64, u64)>,
@@ -92,7 +92,7 @@ impl Bans {
         Ok(())
     }
 
-    /// Gives their number.
+    /// Gives the number of bans that were lifted.
     pub fn lift_if(&mut self, filter: &Filter, is_lifted: impl Fn(&Ban) -> bool) -> Result<usize> {
         self.active(filter)?;
         let lifted: Vec<_> =

@@ -20,9 +20,9 @@ const FRAMING_BYTES: u64 = 24;
 
 #[derive(Clone, Default)]
 pub struct Links {
-    /// When they were read, and each interface's bits until then.
+    /// When the counters were read, and each interface's bits until then.
     counted: Option<(Instant, BTreeMap<InterfaceName, u64>)>,
-    /// Those whose speed is known.
+    /// The links whose speed is known.
     pub all: BTreeMap<InterfaceName, Link>,
 }
 

@@ -34,7 +34,7 @@ impl FromRequestParts<Handle> for Caller {
 }
 
 impl Caller {
-    /// For one that names its SSH address in the body only.
+    /// For a caller that names its SSH address in the body only.
     pub fn or_from(self, ssh_address: Option<IpAddr>) -> Self {
         Self { session: self.session.or(ssh_address.map(Session::from)), ..self }
     }

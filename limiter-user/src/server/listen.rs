@@ -130,7 +130,7 @@ pub fn bind_public(address: SocketAddr) -> Result<TcpListener> {
     })
 }
 
-/// Without a listener, it tries for one until the address is free.
+/// Without a listener, tries for one until the address is free.
 pub async fn serve_public(listener: Option<TcpListener>, address: SocketAddr, router: Router) {
     let mut listener = listener;
     let listener = loop {

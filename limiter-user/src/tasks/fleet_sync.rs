@@ -124,7 +124,7 @@ impl Follower {
         }
     }
 
-    /// Applies one page of changes, and gives them.
+    /// Applies one page of changes, and gives its records.
     async fn pull(&self, serial: u64) -> Result<(Cursor, Vec<FleetRecord>)> {
         let name = system::host_name(&self.engine.view().filter.settings.config);
         let (cursor, page) = self.server.pull(&name, serial).await?;

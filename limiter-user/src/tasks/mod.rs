@@ -18,7 +18,7 @@ use std::time::Duration;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Call it once the filter runs.
+/// The filter must be running already.
 pub fn spawn(engine: &Handle) {
     tokio::spawn(tick(engine.clone()));
     tokio::spawn(follow_samples(engine.clone()));

@@ -26,7 +26,7 @@ use network_types::{
 /// Holds UDP, Geneve with all its options, and Ethernet with its tags.
 type TunnelHeaders = [u8; MAX_PACKET_LEN - Ipv6Hdr::LEN];
 
-/// On the wire its parts are `link`, `outer` and `packet`.
+/// On the wire, a reply's parts are `link`, `outer` and `packet`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Reply {
@@ -47,7 +47,7 @@ impl Reply {
                 .copy(self.link_len.max(request.wrapping.ip_start).into(), &mut self.packet.bytes)
     }
 
-    /// Call it once `packet` is the reply. Fails if the request's tunnel cannot take it back.
+    /// `packet` must already be the reply. Fails if the request's tunnel cannot take it back.
     #[inline(always)]
     pub fn wrap(&mut self, request: &Packet, frame: &impl Frame) -> bool {
         let wrapping = &request.wrapping;

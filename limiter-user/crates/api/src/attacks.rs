@@ -22,9 +22,9 @@ pub struct Attack {
     #[serde(default)]
     pub service: String,
     pub began: Timestamp,
-    /// None while it lasts.
+    /// None while the attack lasts.
     pub ended: Option<Timestamp>,
-    /// These five count all traffic of the rule, and of those that were added against it.
+    /// The peaks and totals count all traffic of the rule, and of rules that were added against it.
     pub peak_packets_per_second: f64,
     pub peak_bits_per_second: f64,
     pub passed: u64,

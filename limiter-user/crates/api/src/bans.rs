@@ -16,7 +16,7 @@ pub struct Ban {
 pub struct LiftBans {
     /// An address, or a network for all the bans in it
     pub address: Network,
-    /// Succeed if it is not banned
+    /// Succeed if the address is not banned
     #[arg(long)]
     #[serde(default)]
     pub if_present: bool,

@@ -47,7 +47,7 @@ pub struct RemoveEntries {
     /// Addresses or networks, as they are listed
     #[arg(required = true, value_name = "NET")]
     pub networks: Vec<Network>,
-    /// Pass over those that are not listed
+    /// Pass over networks that are not listed
     #[arg(long)]
     #[serde(default)]
     pub if_present: bool,

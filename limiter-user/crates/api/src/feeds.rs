@@ -34,6 +34,6 @@ pub struct FeedStatus {
     pub failures: u64,
     /// Why the last refresh failed, if it did.
     pub problem: Option<String>,
-    /// Until when its server has asked to be left alone.
+    /// Until when the feed's server has asked to be left alone.
     pub not_before: Option<Timestamp>,
 }

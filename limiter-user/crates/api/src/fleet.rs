@@ -19,7 +19,7 @@ pub struct FleetHost {
     pub id: String,
     pub name: String,
     pub is_this_host: bool,
-    /// Since it last asked for changes.
+    /// Since the host last asked for changes.
     pub lag_seconds: f64,
     pub changes_behind: u64,
     /// None for a release before 0.3.0, which does not tell.

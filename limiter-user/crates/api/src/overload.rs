@@ -10,9 +10,9 @@ use std::{fmt, net::IpAddr};
 pub struct Overloaded {
     /// Such as `udp/27015`, or `host`.
     pub service: String,
-    /// None if it is held on all addresses.
+    /// None for the host, and for a service that has several addresses.
     pub address: Option<IpAddr>,
-    /// What it is seen to take.
+    /// What the service or the host is seen to take.
     pub packets_per_second: f64,
     pub cause: Cause,
     pub since: Timestamp,
@@ -24,9 +24,9 @@ pub struct Overloaded {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SlowService {
     pub service: String,
-    /// None if it has several.
+    /// None if the service has several.
     pub address: Option<IpAddr>,
-    /// What it is seen to take.
+    /// What the service is seen to take.
     pub packets_per_second: f64,
     pub since: Timestamp,
 }

@@ -16,7 +16,7 @@ pub struct Done {
 }
 
 impl Done {
-    /// Adds those that it does not have yet.
+    /// Adds the warnings that the reply does not have yet.
     pub fn warning_of(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
         let earlier: std::collections::HashSet<_> = self.warnings.iter().cloned().collect();
         self.warnings.extend(warnings.into_iter().filter(|warning| !earlier.contains(warning)));

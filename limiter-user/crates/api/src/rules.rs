@@ -75,7 +75,7 @@ pub struct AddRule {
     #[arg(long = "for", value_name = "TIME")]
     #[serde(rename = "for")]
     pub duration: Option<Period>,
-    /// Add it even if it cuts off your own SSH address, a gateway or a resolver
+    /// Add the rule even if it cuts off your own SSH address, a gateway or a resolver
     #[arg(long)]
     #[serde(default)]
     pub force: bool,
@@ -88,7 +88,7 @@ pub struct AddRule {
 #[derive(Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
 pub struct RemoveRule {
-    /// Succeed if it is not there
+    /// Succeed if the rule is not there
     #[arg(long)]
     #[serde(default)]
     pub if_present: bool,
@@ -134,7 +134,7 @@ pub struct ListedRule {
     pub name: Name,
     pub origin: Origin,
     pub expires: Option<Timestamp>,
-    /// Set if what it lets through still meets the rules behind it.
+    /// Set if what the rule lets through still meets the rules behind it.
     pub only_takes_away: bool,
     pub rule: Rule,
 }

@@ -25,11 +25,11 @@ pub struct Stretch {
     pub from: f64,
     pub seconds: f64,
     pub passed: u64,
-    /// With those that would have been dropped.
+    /// Includes the packets that would have been dropped.
     pub refused: u64,
     pub bits: u64,
     pub challenges_answered: u64,
-    /// These two leave out what has the flood's signature, and so what cannot be told from it.
+    /// Known clients and newcomers leave out what has the flood's signature, and so what cannot be told from it.
     pub known_clients: Served,
     pub newcomers: Served,
 }

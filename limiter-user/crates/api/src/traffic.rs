@@ -48,7 +48,7 @@ pub struct Target {
     pub destination: IpAddr,
     pub rule: Option<Name>,
     pub protocol: Protocol,
-    /// Those that have at least a tenth of its packets.
+    /// The ports that get at least a tenth of the destination's packets.
     pub ports: Vec<u16>,
     /// The commonest.
     pub reason: String,
@@ -67,7 +67,7 @@ pub struct Top {
     pub repeats: Flow,
     /// Strangers who are proven by returning a server's own cookie. It is counted, not estimated.
     pub server_cookies_per_second: f64,
-    /// These two are counted, not estimated.
+    /// Challenges are counted, not estimated.
     pub challenges_sent_per_second: f64,
     pub challenges_answered_per_second: f64,
     /// The most refused, then the most passed.
@@ -93,18 +93,18 @@ pub struct Inspection {
     pub bans: Vec<Ban>,
     /// Also true for a source that is only proven.
     pub known: bool,
-    /// Whether it has completed a handshake, or returned a server's own cookie.
+    /// Whether the source has completed a handshake, or returned a server's own cookie.
     pub proven: bool,
     /// Whether a recent sample shows it going before other strangers for repeating a packet.
     pub repeats: bool,
-    /// While it keeps to its usual rate.
+    /// The source's standing while it keeps to its usual rate.
     pub standing: Standing,
     /// Only a known source has one.
     pub usual_packets_per_second: Option<f64>,
     pub recent_drops: Vec<RecentDrops>,
     /// The longest wait under any rule, or on the denylist. None if waiting does not help.
     pub retry_after_seconds: Option<f64>,
-    /// Those that can match the address.
+    /// The rules that can match the address.
     pub rules: Vec<RuleBalance>,
 }
 
@@ -161,7 +161,7 @@ pub struct Balance {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SharedBalance {
-    /// Whether it has just refused somebody.
+    /// Whether the budget has just refused somebody.
     pub short: bool,
     /// The standing of the source's next packet.
     pub standing: Standing,

@@ -107,6 +107,7 @@ pub fn compile(desired: &Desired, previous: &Policy) -> Result<Box<Policy>> {
         if let Some(own) = rule.overload {
             policy.rules_by_overload[overload(own) as usize] |= RuleBit::at(position).mask();
         }
+        // A rule has a version for now and one for after each lapse, so overrides end without the daemon.
         let mut lapses: Vec<_> =
             overrides.of(Some(&rule.name)).filter_map(|item| item.expires).collect();
         lapses.sort();

@@ -22,7 +22,7 @@ impl CounterMap {
         Ok(Self(per_cpu(path)?))
     }
 
-    /// Makes them first if they are missing.
+    /// Makes the counters first if they are missing.
     pub(crate) fn pinned_at(path: &Path) -> Result<Self> {
         if !path.exists() {
             PerCpuArray::<_, Plain<Counters>>::create(RULE_IDS as u32 + 1, 0)?.pin(path)?;

@@ -92,7 +92,7 @@ impl Datapath {
         &self.policies[self.generation()]
     }
 
-    /// Call it before the first commit. Every later generation keeps the seed.
+    /// Must be called before the first commit. Every later generation keeps the seed.
     pub fn restore(&mut self, knowledge: &Knowledge) {
         let now = self.maps.now().into();
         knowledge.memos.iter().for_each(|&memo| self.maps.known.restore(memo, &now));
@@ -129,14 +129,15 @@ impl Datapath {
         Ok(Staged {
             datapath: self,
             has_new_table: bulk_cells.is_some(),
-            is_committed: false,
+            is_in_force: false,
             bulk_cells,
         })
     }
 
     /// The kernel returns from writing a map of maps only after every running program has ended.
     pub fn wait_for_packets(&mut self) -> Result<()> {
-        Ok(self.bulk.set(2, &self.empty_bulk, 0)?)
+        const UNREAD_SLOT: u32 = 2;
+        Ok(self.bulk.set(UNREAD_SLOT, &self.empty_bulk, 0)?)
     }
 
     /// Removes the counters of all but `interfaces`.
@@ -164,7 +165,7 @@ impl Datapath {
 pub struct Staged<'a> {
     datapath: &'a mut Datapath,
     has_new_table: bool,
-    is_committed: bool,
+    is_in_force: bool,
     bulk_cells: Option<Mapped<Cell>>,
 }
 
@@ -177,23 +178,24 @@ impl Staged<'_> {
         self.bulk_cells.as_deref().unwrap_or(self.datapath.bulk_cells())
     }
 
-    /// Switches every interface with one write, so no packet sees half a change.
-    pub fn commit(mut self) {
+    /// Switches every interface with one write, so no packet sees half a change. Dropping `self` then
+    /// waits for the packets that still read the old generation.
+    pub fn put_in_force(mut self) {
         self.datapath.maps.control().generation.set(1 - self.datapath.generation() as u64);
-        self.is_committed = true;
+        self.is_in_force = true;
         if self.bulk_cells.is_some() {
             std::mem::swap(&mut self.bulk_cells, &mut self.datapath.bulk_cells);
         }
     }
 }
 
-/// Frees the bulk table that is not in force: the old one after a commit, and otherwise the new one.
+/// Frees the bulk table that is not in force: the old one after a switch, and otherwise the new one.
 impl Drop for Staged<'_> {
     fn drop(&mut self) {
         let datapath = &mut *self.datapath;
         let spare_slot = 1 - datapath.policy().bulk_slot % 2;
         let mut free = || {
-            if self.is_committed {
+            if self.is_in_force {
                 datapath.wait_for_packets()?;
             }
             if self.has_new_table {
@@ -204,7 +206,7 @@ impl Drop for Staged<'_> {
         if let Err(error) = free() {
             tracing::warn!(
                 cause = format!("{error:#}"),
-                "cannot free the lists that are not in force"
+                "cannot clear away the policy that is not in force"
             );
         }
     }

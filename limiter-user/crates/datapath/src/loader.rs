@@ -25,7 +25,7 @@ pub enum TimeSource {
 pub struct Variant {
     pub has_ethernet: bool,
     pub is_generic: bool,
-    /// Whether it takes frames in several buffers. It must agree with every program that it calls.
+    /// Whether the program takes frames in several buffers. It must agree with every program that it calls.
     pub has_frags: bool,
 }
 
@@ -88,7 +88,7 @@ impl Loader {
     }
 }
 
-/// With maps of its own, for a trial.
+/// Loads the programs with maps of their own, for a trial.
 pub(crate) fn load_unpinned(has_frags: bool) -> Result<Ebpf> {
     load_object(EbpfLoader::new().btf(None), has_frags)
 }

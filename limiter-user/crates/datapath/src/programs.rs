@@ -36,8 +36,8 @@ impl Program {
 }
 
 impl Datapath {
-    /// Puts this daemon's filter behind the entry whose id is `running`, and so in force. If that is
-    /// no entry of ours, or differs in frags, it loads a new entry too.
+    /// Points the attached entry program, whose id is `running`, at this daemon's filter, which is then
+    /// in force. If that entry is missing, not ours, or differs in frags, a new one is loaded to attach.
     pub fn load_program(
         &mut self,
         interface: &InterfaceName,

@@ -118,7 +118,7 @@ pub struct Change {
     pub wanted: Wanted,
     /// For whoever asked for it.
     pub warnings: Vec<String>,
-    /// Makes it fail with a [`Cut`](super::Cut) rather than drop a lifeline.
+    /// Makes the commit fail with a [`Cut`](super::Cut) rather than drop a lifeline.
     pub fails_on_lockout: bool,
     pub(crate) writes: Vec<Write>,
 }

@@ -20,8 +20,9 @@ impl Filter {
     /// lockout guard, which tells the caller itself.
     pub fn commit(&mut self, change: Change, durability: Durability) -> Result<Vec<String>> {
         let Change { wanted, mut warnings, fails_on_lockout, writes } = change;
-        let times = self.turning_points();
-        let before = self.guard.lifelines().map(|lifelines| (self.cuts(&lifelines), lifelines));
+        let times = self.times_to_check_lockout();
+        let cuts_before =
+            self.guard.lifelines().map(|lifelines| (self.cuts(&lifelines), lifelines));
 
         let documents = self.changed_documents(&wanted)?;
         let is_stored_first = durability == Durability::Stored;
@@ -30,7 +31,7 @@ impl Filter {
         let write = || {
             writes.into_iter().try_for_each(|write| write(&self.store))?;
             documents.iter().try_for_each(|(name, it)| self.store.put_document(name, it))?;
-            self.lists.entries.following(&self.store)
+            self.lists.entries.as_stored_in(&self.store)
         };
         let entries = match durability {
             Durability::Stored => write().map_err(not_stored)?,
@@ -38,12 +39,11 @@ impl Filter {
         };
         let settings = wanted.with_added_rules();
         let (lists, staged) =
-            stage(&mut self.datapath, &self.lists, entries, &wanted, &settings.config)?;
+            compile_and_stage(&mut self.datapath, &self.lists, entries, &wanted, &settings.config)?;
 
-        let findings = check_lockout(before, &staged, &times, fails_on_lockout)?;
+        let findings = check_lockout(cuts_before, &staged, &times, fails_on_lockout)?;
         transaction.map_or(Ok(()), |it| it.commit()).map_err(not_stored)?;
-        // From here on, packets meet the new policy.
-        staged.commit();
+        staged.put_in_force();
         self.guard.report(findings);
         self.wanted = wanted;
         self.settings = settings;
@@ -59,12 +59,13 @@ impl Filter {
     /// change's writes are left out.
     pub fn rehearse(&mut self, change: Change) -> Result<Vec<String>> {
         let Change { wanted, warnings, fails_on_lockout, .. } = change;
-        let times = self.turning_points();
-        let before = self.guard.lifelines().map(|lifelines| (self.cuts(&lifelines), lifelines));
+        let times = self.times_to_check_lockout();
+        let cuts_before =
+            self.guard.lifelines().map(|lifelines| (self.cuts(&lifelines), lifelines));
         let (entries, settings) = (self.lists.entries.clone(), wanted.with_added_rules());
         let (_, staged) =
-            stage(&mut self.datapath, &self.lists, entries, &wanted, &settings.config)?;
-        Ok([warnings, check_lockout(before, &staged, &times, fails_on_lockout)?].concat())
+            compile_and_stage(&mut self.datapath, &self.lists, entries, &wanted, &settings.config)?;
+        Ok([warnings, check_lockout(cuts_before, &staged, &times, fails_on_lockout)?].concat())
     }
 
     /// The parts of `wanted` that are stored whole, and differ from those in force.
@@ -81,7 +82,7 @@ impl Filter {
     }
 
     /// Now, and whenever an override or a rule lapses.
-    fn turning_points(&self) -> Vec<Time> {
+    fn times_to_check_lockout(&self) -> Vec<Time> {
         let of_rules = self.config().rules.iter().filter_map(|rule| rule.expires).map(Some);
         let lapses = self.wanted.overrides.iter().map(|item| item.expires).chain(of_rules);
         lapses
@@ -90,21 +91,25 @@ impl Filter {
             .collect()
     }
 
-    /// Those of `lifelines` that the policy in force drops.
+    /// The `lifelines` that the policy in force drops.
     pub(crate) fn cuts(&self, lifelines: &Lifelines) -> Vec<Cut> {
-        lifelines.cut_by(self.datapath.policy(), self.datapath.bulk_cells(), &self.turning_points())
+        lifelines.cut_by(
+            self.datapath.policy(),
+            self.datapath.bulk_cells(),
+            &self.times_to_check_lockout(),
+        )
     }
 }
 
-/// Gives a warning for each lifeline that the staged policy cuts, and that was not cut `before`.
+/// Gives a warning for each lifeline that the staged policy cuts, and that was not cut before.
 fn check_lockout(
-    before: Result<(Vec<Cut>, Lifelines)>,
+    cuts_before: Result<(Vec<Cut>, Lifelines)>,
     staged: &Staged,
     times: &[Time],
     fails_on_lockout: bool,
 ) -> Result<Vec<String>> {
-    let (old_cuts, lifelines) = match before {
-        Ok(before) => before,
+    let (old_cuts, lifelines) = match cuts_before {
+        Ok(found) => found,
         Err(error) if fails_on_lockout => return Err(error),
         Err(error) => {
             return Ok(vec![format!("cannot tell whether this locks anyone out: {error:#}")]);
@@ -120,7 +125,7 @@ fn check_lockout(
 
 /// Compiles each rule with its overrides on top into the next generation, and puts that
 /// where packets do not see it yet.
-fn stage<'a>(
+fn compile_and_stage<'a>(
     datapath: &'a mut Datapath,
     lists: &Lists,
     entries: Entries,

@@ -27,7 +27,7 @@ pub enum Occasion {
 
 /// All of the daemon's features, as the fields of one struct.
 pub trait Features: Send + Sized + 'static {
-    /// What they show of their state between the engine's jobs.
+    /// What the features show of their state between the engine's jobs.
     type Reports: Send + Sync;
 
     /// Runs before the first policy is in force.

@@ -79,7 +79,7 @@ impl Filter {
             unconfirmed,
         };
         Ok(Self {
-            lists: Lists::of(Entries::default().following(&store)?),
+            lists: Lists::of(Entries::default().as_stored_in(&store)?),
             datapath: Datapath::open(pins, sizes, TimeSource::Kernel)?,
             guard: Guard::default(),
             stale: None,
@@ -129,7 +129,7 @@ impl Filter {
         &mut self.guard
     }
 
-    /// Call it before the first commit.
+    /// Must be called before the first commit.
     pub fn restore_known_sources(&mut self, knowledge: &Knowledge) {
         self.datapath.restore(knowledge);
     }
@@ -158,13 +158,13 @@ impl Filter {
         Vec::from_iter(self.store.flush().err().map(warning))
     }
 
-    /// Also tries again those that have refused.
+    /// Also tries again the interfaces that have refused the filter.
     pub(crate) fn follow_interfaces_anew(&mut self) {
         self.interfaces.forget_refusals();
         self.follow_interfaces();
     }
 
-    /// Those that are due are attached between jobs. Failures are logged once, and shown by `status`.
+    /// Interfaces that are due are attached between jobs. Failures are logged once, and shown by `status`.
     pub fn follow_interfaces(&mut self) {
         self.interfaces.look(&self.wanted.settings.config, &mut self.datapath);
     }

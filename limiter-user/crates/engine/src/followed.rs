@@ -97,7 +97,7 @@ impl Followed {
         }
     }
 
-    /// The first one takes a while, since the kernel verifies the programs.
+    /// The first attachment takes a while, since the kernel verifies the programs.
     pub fn attach(
         &mut self,
         interface: Interface,
@@ -131,7 +131,7 @@ impl Followed {
         }
     }
 
-    /// Whether it is filtered, or will be once it is configured.
+    /// Whether the interface is filtered, or will be once it is configured.
     pub fn has_hope(&self) -> bool {
         self.view.filter.is_ok() || self.is_being_configured
     }

@@ -56,7 +56,7 @@ impl Interfaces {
         let look = |name: &InterfaceName| {
             let followed = self.followed.entry(name.clone()).or_default();
             let due = followed.look(name, config.xdp_mode, &self.next, datapath)?;
-            // Another try for one that has refused comes last.
+            // Another try for an interface that has refused comes last.
             match followed.refusal() {
                 None => self.due = self.due.take().or(due),
                 Some(_) => retry = retry.take().or(due),
@@ -105,7 +105,7 @@ impl Interfaces {
         self.refusal().or(self.failure.as_deref())
     }
 
-    /// Whether each one that is filtered has the outgoing hook.
+    /// Whether each interface that is filtered has the outgoing hook.
     pub fn are_hooked(&self) -> bool {
         !self.followed.values().any(Followed::is_filtered_without_hook)
     }

@@ -89,19 +89,19 @@ impl Settled {
     }
 }
 
-/// The stored entries. It is cheap to clone.
+/// The stored entries, in a form that is cheap to clone.
 #[derive(Clone, Default)]
 pub struct Entries {
     first_recent: EntryId,
     settled: Arc<Settled>,
-    /// Those of `settled` that have been removed or replaced since.
+    /// The entries of `settled` that have been removed or replaced since.
     withdrawn: BTreeSet<Stored>,
     recent: Vec<Stored>,
 }
 
 impl Entries {
-    /// As they are after the store's open transaction.
-    pub fn following(&self, store: &Store) -> Result<Self> {
+    /// The entries as they will be after the store's open transaction.
+    pub fn as_stored_in(&self, store: &Store) -> Result<Self> {
         let withdrawn = store.take_withdrawn();
         let changes = store.count_entries_from(self.first_recent)? + withdrawn.entries.len();
         if changes > ROOM_FOR_ENTRIES || withdrawn.all {

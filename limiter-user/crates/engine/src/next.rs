@@ -13,7 +13,7 @@ const GRACE: Duration = Duration::from_secs(2);
 pub struct NextPin {
     path: Option<PathBuf>,
     program: Option<NextProgram>,
-    /// Since when it cannot be opened, and why.
+    /// Since when the pin cannot be opened, and why.
     failure: Option<(Instant, String)>,
 }
 

@@ -69,7 +69,7 @@ impl<F: Features> Engine<F> {
         !self.has_started || self.filter.interfaces.are_due()
     }
 
-    /// Does one piece of it.
+    /// Attaches one interface, or else finishes the start.
     pub(crate) fn do_own_work(&mut self) {
         if self.filter.interfaces.are_due() {
             return self.filter.attach_one_interface();

@@ -60,7 +60,7 @@ pub struct Settings {
     /// The file that was read, if any.
     pub path: Option<PathBuf>,
     pub text: Arc<str>,
-    /// Set if it stands in for a file that was never confirmed.
+    /// Set if these settings stand in for a file that was never confirmed.
     pub is_fallback: bool,
     /// Set if `--observe` was given.
     pub observes_by_flag: bool,

@@ -17,7 +17,7 @@ pub struct Database {
     /// The countries in which the networks' holders are registered.
     pub(crate) holders: Steps,
     pub(crate) networks: Steps,
-    /// Every place in it, with the name of a network's owner.
+    /// Every place in the database, with the name of a network's owner.
     pub(crate) names: HashMap<Place, Option<String>>,
 }
 
@@ -99,7 +99,7 @@ impl Database {
         Ok(all)
     }
 
-    /// Whether it has lost over half of either family's countries or networks, as the wrong
+    /// Whether the database has lost over half of either family's countries or networks, as the wrong
     /// download has.
     pub fn is_far_smaller_than(&self, old: &Self) -> bool {
         let counts = |it: &Self| [it.countries.counts(), it.networks.counts()].concat();

@@ -23,7 +23,7 @@ pub struct Steps {
 }
 
 impl Steps {
-    /// Call it for every network, in order, also for those that have no place.
+    /// Must be called for every network, in order, also for those that have no place.
     pub fn push(&mut self, start: u128, place: Option<Place>) {
         if self.places.last().copied().flatten() != place {
             self.starts.push(start);

@@ -47,7 +47,7 @@ pub fn names_among(patterns: &[InterfacePattern], all: &[Interface]) -> Vec<Inte
     names
 }
 
-/// Those that exist.
+/// The interfaces that exist and match a pattern.
 pub fn interfaces(patterns: &[InterfacePattern]) -> Result<Vec<Interface>> {
     names(patterns)?.iter().filter_map(|name| Interface::named(name).transpose()).collect()
 }

@@ -14,7 +14,7 @@ const QDISC: u32 = 0xffff_0000;
 const CLSACT: u32 = 0xffff_fff1;
 const INGRESS: u32 = 0xffff_fff2;
 const EGRESS: u32 = 0xffff_fff3;
-/// These two tell our filter from others. A priority holds one kind of filter, so ours is not 1.
+/// The priority and the handle tell our filter from others. A priority holds one kind of filter, so ours is not 1.
 const PRIORITY: u32 = 7;
 const HANDLE: u32 = 0x4c49_4d54;
 const TCA_BPF_FD: u16 = 6;

@@ -5,7 +5,7 @@ use netlink_sys::protocols::NETLINK_NETFILTER;
 use std::fs;
 
 const GET_STATS_BY_CPU: u16 = 1 << 8 | 4;
-/// Attributes of its answer.
+/// Attributes of the kernel's answer.
 const DROPPED: u16 = 10;
 const EVICTED: u16 = 11;
 

@@ -11,7 +11,7 @@ const LEASE_FOLDERS: [&str; 5] = [
     "/var/lib/dhcp",
     "/var/lib/dhclient",
 ];
-/// What each of them writes before the server's address.
+/// What each DHCP client writes before the server's address.
 const KEYS: [&str; 3] =
     ["SERVER_ADDRESS=", "dhcp4.dhcp_server_identifier=", "option dhcp-server-identifier "];
 const MAX_LEASE_BYTES: u64 = 1 << 20;

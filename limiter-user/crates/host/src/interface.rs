@@ -117,7 +117,7 @@ impl Interface {
                 libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Framing::Ethernet,
                 libc::ARPHRD_NONE | libc::ARPHRD_PPP | ARPHRD_RAWIP => Framing::BareIp,
                 libc::ARPHRD_TUNNEL | libc::ARPHRD_TUNNEL6 | libc::ARPHRD_SIT => Framing::BareIp,
-                // Without one fixed peer, their frames begin with the outer headers.
+                // Without one fixed peer, a GRE device's frames begin with the outer headers.
                 libc::ARPHRD_IPGRE | ARPHRD_IP6GRE if flags & libc::IFF_POINTOPOINT as u32 != 0 => {
                     Framing::BareIp
                 }

@@ -76,7 +76,7 @@ pub fn private_routes() -> Result<BTreeSet<(Network, Option<u32>)>> {
     Ok(routes)
 }
 
-/// Those of every route in every table.
+/// The gateways of every route in every table.
 pub fn gateways() -> Result<BTreeSet<IpAddr>> {
     let mut gateways = BTreeSet::new();
     each_route(|route| collect(Attributes::after(ROUTE_HEADER_LEN, route), &mut gateways))?;

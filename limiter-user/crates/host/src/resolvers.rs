@@ -14,7 +14,7 @@ const FILES: [&str; 3] = [
     "/run/NetworkManager/no-stub-resolv.conf",
 ];
 
-/// Those on other hosts, to which there is a route.
+/// The resolvers on other hosts, to which there is a route.
 pub fn remote() -> BTreeSet<IpAddr> {
     let texts = FILES.iter().flat_map(fs::read).map(|it| String::from_utf8_lossy(&it).into_owned());
     texts.flat_map(|text| named_in(&text)).filter(|&server| is_remote(server)).collect()

@@ -64,7 +64,7 @@ impl Sockets {
         Self::list(protocol, if protocol == TCP { LISTENING } else { UNCONNECTED })
     }
 
-    /// Those that have a peer, and the listeners that they may have come from.
+    /// The sockets that have a peer, and the listeners that they may have come from.
     pub fn connections(protocol: u8) -> Result<Self> {
         Self::list(protocol, OPEN_STATES | LISTENING)
     }
@@ -85,7 +85,7 @@ impl Sockets {
         self.0.iter().filter(move |(_, state)| state & states != 0).map(|&(socket, _)| socket)
     }
 
-    /// Those whose peer is another host.
+    /// The connections whose peer is another host.
     pub fn remote(&self) -> impl Iterator<Item = Connection> {
         self.in_states(OPEN_STATES).filter(|it| it.peer.0 != it.own.0 && !it.peer.0.is_loopback())
     }

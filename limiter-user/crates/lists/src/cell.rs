@@ -138,7 +138,7 @@ pub fn is_broken_entry(cell: &str) -> bool {
     (has_dots && !is_date || has_colons) && !cell.contains(' ')
 }
 
-/// Whether it has the form of an address or network, and is none. A time or a MAC address has not.
+/// Whether the text has the form of an address or network, and is none. A time or a MAC address has not.
 pub fn is_mistyped(text: &str) -> bool {
     let address = text.split('/').next().unwrap_or_default();
     address.split('.').map(|part| part.parse::<u16>().is_ok()).eq([true; 4])

@@ -12,7 +12,7 @@ pub struct Columns {
     pub addresses: Vec<(usize, Option<usize>)>,
     /// Other columns of addresses, beside a range that is headed as one.
     pub keys: Vec<usize>,
-    /// Set if they describe one entry together, with whether two of them alone are a range.
+    /// Set if the columns of addresses describe one entry together, with whether two of them alone are a range.
     joined: Option<bool>,
 }
 

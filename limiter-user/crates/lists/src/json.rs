@@ -43,9 +43,9 @@ struct Texts {
 #[derive(Default)]
 struct Key<'a> {
     name: &'a str,
-    /// A hash of it and the keys above it.
+    /// A hash of the key and the keys above it.
     path: u64,
-    /// Whether it is, or lies under, one of the wanted keys.
+    /// Whether the key is, or lies under, one of the wanted keys.
     is_wanted: bool,
     names_mask: OnceCell<bool>,
     label: OnceCell<usize>,

@@ -118,7 +118,7 @@ impl Labels {
     pub fn name(&mut self, name: &str, line: u64) -> Marks {
         let name = clipped(name);
         if self.last_name.0 != name {
-            // In `cidrBlock`, it means a network.
+            // In `cidrBlock`, "block" means a network.
             let says = |part: &&str| !part.eq_ignore_ascii_case("block") || *part == name;
             let sides = cell::parts_of_name(name).filter(says).filter_map(side_of);
             let marks =
@@ -155,7 +155,7 @@ impl Labels {
         0
     }
 
-    /// Call it for each entry that is used.
+    /// Must be called for each entry that is used.
     pub fn beside_entry(&mut self, marks: Marks) {
         self.beside_any |= marks;
         self.beside_all = Some(self.beside_all.unwrap_or(marks) & marks);

@@ -17,7 +17,7 @@ pub struct Line<'a> {
     pub text: &'a str,
 }
 
-/// Those that are neither empty nor comments.
+/// The lines that are neither empty nor comments.
 pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
     let lines = (1..)
         .zip(text.lines())
@@ -60,7 +60,7 @@ impl<'a> Line<'a> {
         })
     }
 
-    /// Enough of them for any line that has one entry. The rest would be refused anyway.
+    /// Enough words for any line that has one entry. The rest would be refused anyway.
     pub fn first_words(self, marks: &'static str) -> Vec<&'a str> {
         self.words(marks).take(100).collect()
     }

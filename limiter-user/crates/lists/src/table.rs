@@ -55,7 +55,8 @@ pub fn read(text: &mut String, reading: &Reading, listed: &mut Listed) -> Result
                 let found = row.addresses();
                 // Decides a tie, so that the 24 of `192.0.2.0;24` is a cell and no comment.
                 let has_number = row.cells.iter().any(|text| cell::number(text).is_some());
-                // Another separator would take these lines of a quoted note for rows.
+                // A wrong separator splits a quoted cell of several lines into rows, and would win by
+                // their addresses if they did not count here too.
                 let in_notes = row.cells.iter().flat_map(|text| text.lines().skip(1));
                 let in_notes = in_notes.filter(|line| cell::holds_address(line)).count();
                 (

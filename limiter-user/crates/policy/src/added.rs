@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 pub struct AddedRule {
     pub rule: Rule,
     pub expires: Option<Timestamp>,
-    /// Set if it replaces the rules behind it, for its packets.
+    /// Set if the rule replaces the rules behind it, for its packets.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub instead: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_from_fleet: bool,
-    /// Those that it names, as the file last had them. They last as long as the rule.
+    /// The feeds that the rule names, as the file last had them. They last as long as the rule.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub feeds: Vec<KeptFeed>,
 }

@@ -68,7 +68,7 @@ pub struct Config {
     pub source_prefix: Prefixes,
     /// What counts as one subnet.
     pub subnet_prefix: Prefixes,
-    /// Addresses in it are grouped like the IPv4 addresses that they stand for.
+    /// Addresses in this prefix are grouped like the IPv4 addresses that they stand for.
     pub nat64_prefix: Option<Nat64Prefix>,
     pub fleet: Option<FleetConfig>,
     /// The first rule that matches applies. A packet that matches none passes.
@@ -78,7 +78,7 @@ pub struct Config {
     pub tiers: Vec<Tier>,
     #[serde(rename = "feed", skip_serializing_if = "Vec::is_empty")]
     pub feeds: Vec<Feed>,
-    /// For their packets, everything else applies to the packet inside.
+    /// For a tunnel's packets, everything else applies to the packet inside.
     #[serde(rename = "tunnel", skip_serializing_if = "Vec::is_empty")]
     pub tunnels: Vec<Tunnel>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -242,6 +242,6 @@ serde_plain::derive_display_from_serialize!(XdpMode);
 pub enum OnStop {
     /// Take the filter off.
     Detach,
-    /// Leave it on for the next daemon.
+    /// Leave the filter on for the next daemon.
     Keep,
 }

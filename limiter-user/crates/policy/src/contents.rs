@@ -89,7 +89,7 @@ pub struct TcpFlag {
 impl TcpFlag {
     const NAMES: [&str; 8] = ["fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr"];
 
-    /// Those that match these flags and no others.
+    /// The conditions that match these flags and no others.
     pub fn exactly(flags: u8) -> impl Iterator<Item = Self> {
         (0..Self::NAMES.len()).map(move |bit| Self { bit, is_set: flags >> bit & 1 == 1 })
     }

@@ -115,7 +115,7 @@ impl Feed {
         let path = self.path.as_ref().map(|path| path.to_string_lossy());
         let url = self.url.as_ref().map(|url| url.0.as_str());
         let Reading { format, select, keys, .. } = self.reading();
-        // Without them it is spelled as in stores from before these two keys existed.
+        // Earlier releases stored a feed without `format` and `keys` under the shorter name.
         match format == Format::Auto && keys.is_empty() {
             true => serde_json::json!([path, url, select]).to_string(),
             false => serde_json::json!([path, url, select, format, keys]).to_string(),

@@ -113,7 +113,7 @@ pub struct Content {
     pub typed_on: Option<String>,
     /// The one host on which `--force` was typed.
     pub forced_on: Option<String>,
-    /// Where whoever typed it was logged in from. Every host's lockout guard protects it.
+    /// The SSH address of the operator who made the change. Every host's lockout guard protects it.
     pub ssh_address: Option<IpAddr>,
 }
 
@@ -169,7 +169,7 @@ impl FleetRecord {
         Ok(record)
     }
 
-    /// Also if it has expired.
+    /// Gives the content even if the record has expired.
     pub fn as_typed(&self) -> Option<Content> {
         serde_json::from_str(&self.json).ok()?
     }

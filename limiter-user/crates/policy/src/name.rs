@@ -70,7 +70,7 @@ fn as_glob(text: &str) -> Option<glob::Pattern> {
 }
 
 impl InterfacePattern {
-    /// `None` if it is a plain name.
+    /// `None` if the pattern is a plain name.
     pub fn wildcards(&self) -> Option<glob::Pattern> {
         as_glob(self)
     }

@@ -48,7 +48,7 @@ impl AddressRange {
         self.range.first == self.range.last
     }
 
-    /// `None` if it has more than one.
+    /// `None` if the range has more than one address.
     pub fn address(self) -> Option<IpAddr> {
         let number = Some(self.range.first).filter(|_| self.is_single())?;
         Some(if self.is_v4() {

@@ -26,7 +26,7 @@ impl Notify {
         self.on.as_ref().is_none_or(|on| on.contains(&event))
     }
 
-    /// What it is, without anything that may be secret.
+    /// Names the target, without anything that may be secret.
     pub fn label(&self) -> String {
         match self.command.iter().flatten().next() {
             Some(program) => program.clone(),
@@ -59,7 +59,7 @@ pub enum EventKind {
 }
 serde_plain::derive_display_from_serialize!(EventKind);
 
-/// Any part of it can be the key, so it is shown and serialised as its scheme alone.
+/// Any part of a hook's URL can be the key, so it is shown and serialised as its scheme alone.
 #[derive(Clone, PartialEq, SerializeDisplay, DeserializeFromStr)]
 pub struct HookUrl(Url);
 

@@ -34,9 +34,9 @@ serde_plain::derive_display_from_serialize!(Mode);
 pub enum Overload {
     /// Refuse what there is no room for.
     Protect,
-    /// Only tell of it.
+    /// Only tell of an overload.
     Report,
-    /// Do not look for it.
+    /// Do not look for an overload.
     Off,
 }
 serde_plain::derive_display_from_serialize!(Overload);
@@ -206,7 +206,7 @@ impl Rule {
         self.action == Some(Action::Drop)
     }
 
-    /// Whether it has nothing to do but pass what it matches.
+    /// Whether the rule has nothing to do but pass what it matches.
     pub fn only_passes(&self) -> bool {
         !self.drops()
             && self.budgets().next().is_none()

@@ -37,7 +37,7 @@ pub fn without_secrets(text: &str) -> String {
         let (rest, end) = rest.split_at(
             rest.trim_end_matches(|c: char| c.is_whitespace() || "`\"',:;]".contains(c)).len(),
         );
-        // Both can be in a password that was not escaped, so nothing before an `@` is shown.
+        // A password that was not escaped can hold `?` and `#`, so nothing before an `@` is shown.
         let query_start = rest.find(['?', '#']).unwrap_or(rest.len());
         let place_start = rest.rfind('@').map_or(0, |at| at + 1);
         let user = if place_start > 0 { "redacted@" } else { "" };

@@ -12,7 +12,7 @@ use std::num::NonZeroU16;
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Tunnel {
     pub kind: Kind,
-    /// Only their packets are read inside.
+    /// Only packets from these networks are read inside.
     pub peers: Vec<Network>,
     /// For the kinds that use UDP. The default is the kind's usual one.
     pub port: Option<NonZeroU16>,

@@ -31,7 +31,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// For one that was found in a table of the array `key`.
+    /// For a fault that was found in a table of the array `key`.
     fn within(self, key: &'static str, index: usize) -> Self {
         Self { path: [vec![Step::Key(key), Step::Index(index)], self.path].concat(), ..self }
     }

@@ -19,7 +19,7 @@ const FEWEST: usize = 100;
 const BY_MERIT: f64 = 0.8;
 /// What the counts of packets keep at each update. They so hold about a second's packets.
 const FADING: f64 = 0.9;
-/// For how long it stands that shapes are enough, and that they are not.
+/// How long to trust a finding that shapes are enough, and that they are not.
 const SHAPES_TRUSTED: Time = SECOND / 2;
 const SHAPES_DOUBTED: Time = 5 * SECOND;
 
@@ -43,7 +43,7 @@ impl Crowds {
         }
     }
 
-    /// Call it every [`UPDATE_INTERVAL`]. It gives the shedding of each rule that is in a shortage.
+    /// Must be called every [`UPDATE_INTERVAL`]. Gives the shedding of each rule that is in a shortage.
     /// `normal_of` gives nothing for a rule that does not choose among strangers.
     pub fn shed<'a>(
         &mut self,
@@ -121,7 +121,7 @@ impl Crowd {
     fn shedding(&mut self, normal: &Normal, now: Time) -> Box<Shedding> {
         let flood = Vec::from_iter(self.latest.iter().map(|&(shape, packets, _)| (shape, packets)));
         let room = BY_MERIT * self.admitted;
-        // Where both tell something, repeats get what they need of the room, up to half.
+        // Where shapes and repeats both help, repeats get what they need of the room, up to half.
         let of_shapes = (room - self.repeats.gone_first()).max(room / 2.0) / self.all;
         let fit = || scores::fit(&normal.shapes, &normal.first_packets, &flood, of_shapes);
         let scores = normal.is_ready().then(fit).flatten();

@@ -15,7 +15,7 @@ use std::{net::IpAddr, ops::RangeInclusive};
 
 const PSH: u8 = 0x08;
 const ESP: u8 = 50;
-/// Those that every daemon has a name for: GoBGP's letter, and ExaBGP's word.
+/// The TCP flags that every BGP daemon has a name for: GoBGP's letter, and ExaBGP's word.
 const FLAGS: [(&str, &str); 6] =
     [("F", "fin"), ("S", "syn"), ("R", "rst"), ("P", "push"), ("A", "ack"), ("U", "urgent")];
 const NAMED_FLAGS: u8 = 0x3f;
@@ -101,7 +101,7 @@ impl Rule {
         udp.chain(tcp).chain(portless).any(|shape| from_anywhere.fits(&shape))
     }
 
-    /// Fails if its sources are of the other family.
+    /// Fails if the rule's sources are of the other family.
     pub fn spelled(&self) -> Option<Flowspec> {
         let is_v4 = self.is_v4();
         let mut sources = vec![None];

@@ -36,7 +36,7 @@ serde_with::serde_conv!(
 pub struct Normal {
     #[serde(with = "AsHex")]
     pub shapes: Vec<Shape>,
-    /// Those of newcomers, which look unlike the data of running sessions.
+    /// The shapes of newcomers' packets, which look unlike the data of running sessions.
     #[serde(default, with = "AsHex")]
     pub first_packets: Vec<Shape>,
     /// The calm seconds that it was learned in.

@@ -19,10 +19,10 @@ const BURST: f64 = 2.0;
 /// Counts of packets, which fade with those of the crowd.
 #[derive(Default)]
 pub struct Repeats {
-    /// Those that have had a chance of being let in, and those of sessions that were let in.
+    /// The packets that have had a chance of being let in, and those of sessions that were let in.
     tries: f64,
     of_sessions: f64,
-    /// Those of sessions that would have gone first if all sessions had been kept.
+    /// The packets of sessions that would have gone first if all sessions had been kept.
     wanted_by_sessions: f64,
     gone_first: f64,
     /// The part of the sessions that is kept.

@@ -23,15 +23,15 @@ pub struct Seen {
     pub destination: Address,
     pub shape: Shape,
     pub outcome: Outcome,
-    /// Set if it belongs to a conversation that this side began.
+    /// Set if the packet belongs to a conversation that this side began.
     pub is_solicited: bool,
-    /// Set if it is the packet inside a tunnel.
+    /// Set if the sample is of the packet inside a tunnel.
     pub is_inner: bool,
     /// The rule that had the last word on it, and whether its source was neither known nor proven.
     pub last_rule: RuleId,
     pub is_stranger: bool,
     pub repeat: Repeat,
-    /// How many packets it stands for, and their bytes.
+    /// How many packets the sample stands for, and their bytes.
     pub packets: u64,
     pub bytes: u64,
 }
@@ -83,7 +83,7 @@ impl Seen {
     }
 }
 
-/// How many they stand for.
+/// How many packets the samples stand for.
 pub fn packets<'a>(seen: impl IntoIterator<Item = &'a Seen>) -> f64 {
     seen.into_iter().map(|seen| seen.packets).sum::<u64>() as f64
 }

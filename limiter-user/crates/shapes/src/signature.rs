@@ -132,7 +132,7 @@ impl Signature {
         })
     }
 
-    /// Those that say more than which service is flooded.
+    /// The marks that say more than which service is flooded.
     fn telling_marks(&self) -> impl Iterator<Item = &Mark> {
         self.marks
             .iter()

@@ -32,7 +32,7 @@ impl Shedder {
         Self { sampler: Sampler::zeroed(), learners, crowds: Crowds::default(), updated: start }
     }
 
-    /// Call it before each packet is decided.
+    /// Must be called before each packet is decided.
     pub fn advance(&mut self, now: Time, simulator: &mut Simulator) {
         if now / UPDATE_INTERVAL == self.updated / UPDATE_INTERVAL {
             return;

@@ -154,7 +154,7 @@ impl Store {
         serde_json::from_str(&read_document(&db, name).ok()??).ok()
     }
 
-    /// Call it inside a transaction.
+    /// Must be called inside a transaction.
     pub fn put_document(&self, name: &'static str, value: &impl Serialize) -> Result<()> {
         self.put_json(name, &serde_json::to_string(value)?)
     }

@@ -33,7 +33,7 @@ struct Facts {
     refreshed: Timestamp,
     /// The name and action of the feed that fetched it.
     owner: Option<(Name, Option<List>)>,
-    /// Set while it stands in for a location that has not been read yet.
+    /// Set while the copy stands in for a location that has not been read yet.
     #[serde(default)]
     is_stand_in: bool,
     /// The format of the last copy that had entries.
@@ -89,7 +89,7 @@ impl Copies {
         })
     }
 
-    /// Makes them the feeds' networks in `change`.
+    /// Makes the copies the feeds' networks in `change`.
     pub fn put_into(&self, change: &mut Change) {
         let settings = change.wanted.with_added_rules();
         let feeds = settings.config.feeds.iter();
@@ -190,7 +190,7 @@ impl Copies {
         fresh.doubt.map(str::to_owned).or_else(of_this_location)
     }
 
-    /// Without `fresh`, it notes that the copy is still current.
+    /// Without `fresh`, only notes that the copy is still current.
     pub fn update(&mut self, feed: &Feed, fresh: Option<Fresh>, change: &mut Change) {
         let owner = Some((feed.name.clone(), feed.action));
         let facts = Facts {

@@ -19,7 +19,7 @@ pub struct Fresh {
     pub problems: Vec<String>,
     pub format: Format,
     pub ignored: Vec<String>,
-    /// Why it may not be the whole list, or no list at all.
+    /// Why the download may not be the whole list, or no list at all.
     pub doubt: Option<&'static str>,
 }
 

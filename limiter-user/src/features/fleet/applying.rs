@@ -37,7 +37,7 @@ impl NotTaken {
         change.write(move |store| store.put_document(NOT_TAKEN, &self));
     }
 
-    /// Applies those that are news, and gives a line for each that is not taken.
+    /// Applies the records that are news, and gives a line for each that is not taken.
     pub fn take(
         &mut self,
         records: Vec<FleetRecord>,
@@ -139,7 +139,7 @@ impl NotTaken {
     }
 }
 
-/// Those from the fleet that are in force.
+/// The rules and modes from the fleet that are in force.
 pub fn rules_and_modes(filter: &Filter) -> Vec<Subject> {
     let rules = filter.wanted().added_rules.0.iter().filter(|added| added.is_from_fleet);
     let rules = rules.map(|added| Subject::Rule(added.rule.name.clone()));

@@ -17,7 +17,7 @@ use std::{
 };
 use tokio::sync::watch;
 
-/// As many as one script handles, so that it holds up other hosts only briefly.
+/// The records that one script handles. They are few, so that it holds up other hosts only briefly.
 pub const PAGE: usize = 1000;
 
 static RECORDS: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("records.lua")));
@@ -37,7 +37,7 @@ pub struct Server {
 pub enum Action {
     /// Gives each a stamp that is later than any before.
     Change,
-    /// Keeps their stamps, and writes those that the server lacks.
+    /// Keeps the records' stamps, and writes those that the server lacks.
     Restore,
     Forget,
 }
@@ -159,7 +159,7 @@ impl Server {
         Ok(debt.min(ceiling))
     }
 
-    /// Those that have asked for changes within a day, without what they have told of themselves.
+    /// The hosts that have asked for changes within a day, without what they have told of themselves.
     pub async fn hosts(&self) -> Result<Vec<FleetHost>> {
         let hosts: Vec<_> = self.run(&self.records("hosts")).await?;
         let host = |(id, name, milliseconds, changes_behind): (Vec<u8>, Vec<u8>, u64, u64)| {

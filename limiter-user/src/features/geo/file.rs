@@ -115,7 +115,7 @@ impl GeoFile {
     pub fn settle(&mut self, in_force: &Atlas, copy: &GoodCopy) {
         if let Some(fresh) = self.fresh.take_if(|fresh| in_force.has(fresh)) {
             self.good = Some(fresh);
-            // There is none if the copy is the same already, or the disk is full.
+            // There is no next copy if the copy is the same already, or the disk is full.
             fs::rename(copy.next(), &copy.0).ok();
         }
     }

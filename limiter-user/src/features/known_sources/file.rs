@@ -27,7 +27,7 @@ pub fn write(path: &Path, knowledge: &Knowledge, now: Timestamp) -> Result<()> {
     sealed::write(path, &parts, Compression::none())
 }
 
-/// Also gives when it was saved.
+/// Also gives when the file was saved.
 pub fn read(path: &Path) -> Result<(Knowledge, Timestamp)> {
     let bytes = sealed::read(path)?;
     let (header, memos) = bytes.split_at_checked(size_of::<Header>()).context("it is cut short")?;

@@ -75,7 +75,7 @@ fn obstacle(program: &str) -> Option<Fixable> {
     }
 }
 
-/// Gives how it ended.
+/// Runs the command with the notice on its standard input. Gives its exit status if that is zero.
 pub async fn run(words: &[String], notice: &Notice, time_limit: Duration) -> Result<String> {
     let (program, arguments) = words.split_first().context("there is no program")?;
     if let Some(Fixable { problem, fix }) = obstacle(program) {
@@ -84,7 +84,7 @@ pub async fn run(words: &[String], notice: &Notice, time_limit: Duration) -> Res
     let (output, printing) = io::pipe()?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().env("PATH", PATH).process_group(0).kill_on_drop(true);
-    // SAFETY: it makes two system calls, and allocates nothing.
+    // SAFETY: `drop_privileges` makes two system calls, and allocates nothing.
     unsafe { command.pre_exec(system::drop_privileges) };
     let child =
         command.stdin(Stdio::piped()).stdout(printing.try_clone()?).stderr(printing).spawn();

@@ -85,7 +85,7 @@ mod tests {
     use super::*;
     use limiter_policy::clock::Timestamp;
 
-    /// Gives the one notice that waits in it.
+    /// Gives the one notice that waits in the stored outbox.
     fn open_whole(stored: &str) -> Notice {
         let mut notifier: Notifier = serde_json::from_str(stored).unwrap();
         let as_json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();

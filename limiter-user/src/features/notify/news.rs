@@ -20,7 +20,7 @@ enum Topic {
 }
 
 impl Topic {
-    /// How long it must hold before it is told, and how long it must be gone before it has ended.
+    /// How long a topic must hold before it is told, and how long it must be gone before it has ended.
     /// An attack's report has waited already.
     fn patience(&self) -> [Duration; 2] {
         match self {
@@ -35,7 +35,7 @@ impl Topic {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct News {
-    /// Those that are told as begun, and not yet as ended.
+    /// The topics that are told as begun, and not yet as ended.
     told: BTreeSet<Topic>,
     /// Since when each has been otherwise than it was told.
     #[serde(skip)]

@@ -51,7 +51,7 @@ impl Outbox {
         self.0.entry(target).or_default().notices.push_back(notice);
     }
 
-    /// Gives those that are too old or too many, or whose target is gone.
+    /// Gives the notices that are too old or too many, or whose target is gone.
     pub fn give_up(&mut self, now: Timestamp, is_gone: impl Fn(TargetKey) -> bool) -> Vec<Notice> {
         let mut given_up = Vec::new();
         for (&target, Queue { notices, is_busy, .. }) in &mut self.0 {

@@ -15,7 +15,7 @@ struct Reading {
     entries: u64,
     free: u64,
     is_crowded: bool,
-    /// These only grow, and the kernel's two wrap.
+    /// The counts only grow, and those of the kernel wrap.
     refused: u64,
     dropped_and_evicted: Option<[u32; 2]>,
 }

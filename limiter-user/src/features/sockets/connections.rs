@@ -18,7 +18,7 @@ use std::{collections::HashSet, time::Duration};
 
 #[derive(Default)]
 pub struct Counts {
-    /// As they were last confirmed.
+    /// The counts as they were last confirmed.
     by_holder: HashMap<u64, Count>,
     sockets: HashSet<Connection>,
 }

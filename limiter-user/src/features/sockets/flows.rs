@@ -16,7 +16,7 @@ const DOUBT: Time = 600 * SECOND;
 
 #[derive(Default)]
 pub struct Completer {
-    /// Those of the last round, if the outgoing hook was on then.
+    /// The connections of the last round, if the outgoing hook was on then.
     earlier: Option<HashSet<Connection>>,
     added: HashSet<Connection>,
     doubts_until: Time,

@@ -17,7 +17,7 @@ const SAVE_INTERVAL: u64 = 30;
 const INTERRUPTED: Duration = Duration::from_secs(2 * SAVE_INTERVAL);
 
 pub struct Attacks {
-    /// Those that go on, and those that have ended but may resume.
+    /// The attacks that go on, and those that have ended but may resume.
     open: Vec<Ongoing>,
     reports: Reports,
     listing: Arc<AttackList>,

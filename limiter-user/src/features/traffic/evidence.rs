@@ -45,7 +45,7 @@ impl Evidence<'_> {
         self.traffic(rule).rates.refused() * (1.0 - solicited)
     }
 
-    /// Whether it is, or was, a rule that a command added.
+    /// Whether a command added this rule, which may be gone by now.
     pub fn is_added(&self, rule: &RuleName) -> bool {
         rule.as_ref().is_some_and(|name| self.filter.wanted().settings.config.rule(name).is_none())
     }

@@ -30,7 +30,7 @@ struct Stored {
 
 pub struct Learning {
     rules: BTreeMap<RuleId, (Identity, Learner)>,
-    /// Those that wait for the first policy.
+    /// Saved normal traffic, which waits for the first policy.
     stored: Vec<(Identity, Normal)>,
     /// The serial number of the policy which `rules` follows.
     serial: Option<u64>,

@@ -74,7 +74,7 @@ impl Ongoing {
         Self::of(AttackReport { attack, sample: Vec::new(), is_open: true }, began, now, None)
     }
 
-    /// For one that the last daemon may have left in the middle.
+    /// For an attack that the last daemon may have left in the middle.
     pub fn restored(report: AttackReport, filter: &Filter) -> Self {
         let Attack { began, ended, .. } = report.attack;
         let (clock, now) = (filter.wanted().clock, filter.maps().now());
@@ -136,7 +136,7 @@ impl Ongoing {
         }
     }
 
-    /// Call it each second until it has ended. `flooded` are its rules that were flooded in this one.
+    /// Must be called each second of the attack, with its rules that were `flooded` in that second.
     pub fn end_second(&mut self, flooded: &[&RuleName], evidence: &Evidence) {
         let (now, clock) = (evidence.filter.maps().now(), evidence.filter.wanted().clock);
         // The wall clock may have jumped.
@@ -239,7 +239,7 @@ impl Ongoing {
         duration(self.last_seen.saturating_sub(self.began))
     }
 
-    /// As it is stored, since no daemon may come to go on with it.
+    /// The report is stored as ended, since there may be no next daemon to go on with it.
     pub fn ended(&self) -> AttackReport {
         let mut report = self.report.clone();
         let attack = &mut report.attack;

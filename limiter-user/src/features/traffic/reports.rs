@@ -13,14 +13,14 @@ const KEPT: usize = 100;
 pub struct AttackReport {
     pub attack: Attack,
     pub sample: Vec<CapturedFrame>,
-    /// Set until it is over, so that the next daemon can go on with it.
+    /// Set until the attack is over, so that the next daemon can go on with it.
     #[serde(default)]
     pub is_open: bool,
 }
 
 pub struct Reports {
     folder: PathBuf,
-    /// Those of attacks that are over.
+    /// The reports of attacks that are over.
     pub past: BTreeMap<u64, AttackReport>,
     last_id: u64,
 }

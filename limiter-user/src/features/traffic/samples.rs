@@ -32,7 +32,7 @@ fn push<T>(queue: &mut VecDeque<T>, most: usize, item: T) {
 }
 
 impl Samples {
-    /// Shows each new one to `capture`, and to `visit` unless it is from before `start`.
+    /// Shows each new sample to `capture`, and to `visit` unless it is from before `start`.
     pub fn collect(
         &mut self,
         taken: Vec<Taken>,

@@ -129,7 +129,7 @@ pub fn read_json(text: &str, listed: &mut Listed) -> Result<()> {
     })
 }
 
-/// Gives its separator.
+/// Gives the separator, if the line is CrowdSec's header.
 fn header(line: Line) -> Option<u8> {
     let text = line.text.to_lowercase();
     let has = |name| {

@@ -33,7 +33,7 @@ fn emule_entry(line: Line) -> Option<(String, u8)> {
 }
 
 pub fn claims_emule(sample: &Sample) -> bool {
-    // With its columns in another order, it is refused, since no level may be taken for a label.
+    // A file with its columns in another order is refused, since no level may be taken for a label.
     let has_both = |line: Line| {
         let cells = || line.text.split([',', ';', '\t', '|']).map(cell::trim);
         cells().any(|it| it.contains(" - ") && cell::exact(it).is_some())

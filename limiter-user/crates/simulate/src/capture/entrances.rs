@@ -23,7 +23,7 @@ const HOW_TO_CHOOSE: &str = "choose with --interface, or take all with --interfa
 pub struct Incoming {
     /// As the capture calls them. Without any, they are found.
     pub names: Vec<String>,
-    /// Those of the named or else the configured interfaces on this host, which may have made the
+    /// The indexes of the named or else the configured interfaces on this host, which may have made the
     /// capture.
     pub indexes: Vec<u32>,
     pub addresses: Vec<IpAddr>,
@@ -114,7 +114,7 @@ impl<'a> Entrances<'a> {
         id
     }
 
-    /// Whether its packets count, by all that has been noted. One that does not is left out.
+    /// Whether an entrance's packets count, by all that has been noted. One that does not is left out.
     pub fn admits(&mut self, id: EntranceId) -> bool {
         let entrance = &mut self.all[id.0];
         let is_admitted = if self.wanted.names.is_empty() {
@@ -192,7 +192,7 @@ impl Entrance {
     }
 }
 
-/// Those with the most `packets`.
+/// Names the entrances with the most `packets`.
 fn list(all: &[Entrance], packets: impl Fn(&Entrance) -> usize) -> String {
     let mut busy = Vec::from_iter(all.iter().filter(|it| packets(it) > 0));
     busy.sort_by_key(|it| Reverse(packets(it)));

@@ -66,7 +66,7 @@ struct Skipped {
 #[derive(Default)]
 struct Instant {
     time: Duration,
-    /// By their hashes.
+    /// Each entrance by its hash.
     entrances: HashMap<u64, EntranceId>,
 }
 
@@ -123,7 +123,7 @@ impl<V: FnMut(Duration, &Recorded)> Replay<'_, V> {
                 Ok(())
             };
         }
-        // While it waits, earlier packets can turn up, and more is learned of its entrance.
+        // While a frame waits, earlier packets can turn up, and more is learned of its entrance.
         let len = frame.captured_len();
         self.waiting.add(time, (entrance, frame.into_owned()), len);
         self.release(Waiting::is_full)
