@@ -127,6 +127,19 @@ impl Budget {
         }
     }
 
+    /// This budget's limit on packets or on bytes, if `other` says nothing of that one.
+    pub fn apart_from(self, other: Self) -> Option<Self> {
+        let halves = |it @ Self { bandwidth, bandwidth_burst, .. }| {
+            let bytes = Self { bandwidth, bandwidth_burst, ..Self::default() };
+            [Self { bandwidth: None, bandwidth_burst: None, ..it }, bytes]
+                .map(|half| Some(half).filter(|half| *half != Self::default()))
+        };
+        halves(self)
+            .into_iter()
+            .zip(halves(other))
+            .find_map(|(own, its)| own.filter(|_| its.is_none()))
+    }
+
     fn validate_algorithm(&self, kind: BudgetKind) -> Result<()> {
         ensure!(
             self.algorithm.is_none() || kind == BudgetKind::PerSource,

@@ -105,7 +105,7 @@ impl Overrides {
     }
 
     /// A limit keeps the values that it does not name from the one it replaces, unless that has
-    /// lapsed. Gives the result.
+    /// lapsed. A lasting one takes effect at once, so it ends what it names of a timed one. Gives the result.
     pub fn set(&mut self, mut new: Override, now: Timestamp) -> Setting {
         let replaced = |old: &mut Override| {
             (old.setting.rule(), old.setting.budget()) == (new.setting.rule(), new.setting.budget())
@@ -114,11 +114,17 @@ impl Overrides {
         };
         let replaced: Vec<_> =
             self.0.extract_if(.., replaced).filter(|old| now.is_before(old.expires)).collect();
-        for old in replaced.iter().filter(|old| old.expires.is_some() == new.expires.is_some()) {
-            if let (Setting::Limit { limit, .. }, Setting::Limit { limit: earlier, .. }) =
-                (&mut new.setting, &old.setting)
-            {
+        for mut old in replaced {
+            let (Setting::Limit { limit, .. }, Setting::Limit { limit: earlier, .. }) =
+                (&mut new.setting, &mut old.setting)
+            else {
+                continue;
+            };
+            if old.expires.is_some() == new.expires.is_some() {
                 *limit = limit.over(*earlier);
+            } else if let Some(rest) = earlier.apart_from(*limit) {
+                *earlier = rest;
+                self.insert(old);
             }
         }
         self.insert(new.clone());
@@ -181,5 +187,36 @@ impl Overrides {
         self.iter()
             .map(|item| format!("the override `{}` {}", item.setting, effect(&item.setting)))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn in_force_after(commands: &[(&str, Option<i64>)]) -> Vec<(Budget, Option<i64>)> {
+        let mut overrides = Overrides::default();
+        for &(limit, expires) in commands {
+            let (rule, limit) = ("udp".parse().unwrap(), toml::from_str(limit).unwrap());
+            let setting = Setting::Limit { rule, budget: BudgetKind::PerSource, limit };
+            let (expires, origin) = (expires.map(Timestamp), Origin::Command);
+            overrides.set(Override { setting, expires, origin }, Timestamp(0));
+        }
+        let limit = |item: &Override| match item.setting {
+            Setting::Limit { limit, .. } => Some((limit, item.expires.map(|it| it.0))),
+            Setting::Mode { .. } => None,
+        };
+        overrides.iter().filter_map(limit).collect()
+    }
+
+    #[test]
+    fn a_lasting_limit_ends_only_the_half_of_a_timed_one_that_it_names() {
+        let (rate, bandwidth) = (("rate = '200/s'", None), ("bandwidth = '1MB/s'", Some(9)));
+        let both = ("rate = '5/s'\nburst = 2\nbandwidth = '1MB/s'", Some(9));
+        let expected = in_force_after(&[rate, bandwidth]);
+        assert_eq!(expected.len(), 2);
+        assert_eq!(in_force_after(&[bandwidth, rate]), expected);
+        assert_eq!(in_force_after(&[both, rate]), expected);
+        assert_eq!(in_force_after(&[("rate = '5/s'", Some(9)), rate]), expected[..1]);
     }
 }
