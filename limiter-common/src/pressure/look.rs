@@ -263,8 +263,8 @@ fn shrunk_reserve(watch: &Watch, rank: usize, limit: u64, cycle: u64, by: &Shrin
 fn reserve_for_length(watch: &Watch, rank: usize, reserve: u64, served: u64) -> u64 {
     let rank = Rank::from_number(rank as u64);
     match watch.memory.strain.get() >= SUSTAINED {
-        // Room that is kept in a burst stays partly unused, which only regulars are worth.
-        false if rank < Rank::YOUNG => 0,
+        // Room that is kept in a burst stays partly unused, which only known sources are worth.
+        false if rank < Rank::KNOWN => 0,
         // A heavy flood takes each free place at once, so even a rare packet needs a reserve.
         true if served < ALL / 5 && (rank == Rank::LIKELY || rank == Rank::REGULAR) => {
             reserve.max(watch.terms.packet_size.get())
