@@ -20,6 +20,7 @@ mod flows;
 mod geo;
 mod guest;
 mod kernel;
+mod light;
 mod lockout;
 mod metrics;
 mod next_program;

@@ -33,11 +33,13 @@ const USAGE: &str = "usage: cargo xtask TASK
 
 /// A behaviour test's group is the module that it stands in. Each module says what it is for.
 const TIMED: &str = "timed::";
+const LIGHT: &str = "light::";
 const SLOW: &str = "slow::";
 /// The guest's tests change the whole machine, and run only under QEMU.
 const GUEST: &str = "guest::";
 /// Most tests mostly wait.
 const SIDE_BY_SIDE: u32 = 6;
+const LIGHT_FLOODS_AT_ONCE: u32 = 4;
 
 fn main() -> Result<()> {
     forget_own_package();
@@ -97,7 +99,7 @@ fn test(sh: &Shell, filter: &[String]) -> Result<()> {
     prepare_tests(sh)?;
     let rootless = cmd!(sh, "cargo test --locked --no-fail-fast -- {filter...}").run();
     let wanted = if filter.is_empty() { &[String::new()] } else { filter };
-    behaviour(sh, SIDE_BY_SIDE, wanted, &[TIMED, SLOW]).and(Ok(rootless?))
+    behaviour(sh, SIDE_BY_SIDE, wanted, &[TIMED, LIGHT, SLOW]).and(Ok(rootless?))
 }
 
 fn test_slow(sh: &Shell, filter: &[String]) -> Result<()> {
@@ -109,8 +111,9 @@ fn test_slow(sh: &Shell, filter: &[String]) -> Result<()> {
     if !filter.is_empty() {
         return behaviour(sh, 1, filter, &[]);
     }
-    let untimed = behaviour(sh, SIDE_BY_SIDE, &[SLOW], &[TIMED]);
-    behaviour(sh, 1, &[TIMED], &[]).and(untimed)
+    let untimed = behaviour(sh, SIDE_BY_SIDE, &[SLOW], &[TIMED, LIGHT]);
+    let light = behaviour(sh, LIGHT_FLOODS_AT_ONCE, &[LIGHT], &[]);
+    behaviour(sh, 1, &[TIMED], &[]).and(light).and(untimed)
 }
 
 fn prepare_tests(sh: &Shell) -> Result<()> {

@@ -171,7 +171,7 @@ fn the_compose_file_grants_what_the_daemonset_does() {
     assert_eq!(mounted, Vec::from_iter(needed));
 }
 
-mod timed {
+mod light {
     use super::*;
 
     #[test]

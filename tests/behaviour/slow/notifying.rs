@@ -195,7 +195,7 @@ fn discords_milliseconds_are_not_taken_for_seconds() {
     assert!(second.at - first.at >= seconds(Hook::RETRY_AFTER as f64));
 }
 
-mod timed {
+mod light {
     use super::*;
 
     #[test]

@@ -2,7 +2,7 @@
 
 use crate::{
     flows::{CLOSED, hears_answer, hooked},
-    timed::{
+    light::{
         shedding,
         standing::{CLIENT, assert_clients_withstand_a_flood, with_known_clients},
     },
@@ -72,7 +72,7 @@ fn the_outgoing_hook_is_taken_over_and_a_stop_removes_all() {
     assert!(hooked(&host) == 0 && !host.wire.has_xdp("wan") && !host.files.pin_dir().exists());
 }
 
-mod timed {
+mod light {
     use super::*;
 
     #[test]

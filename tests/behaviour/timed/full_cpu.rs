@@ -1,6 +1,6 @@
 //! A CPU that receiving fills.
 
-use super::honest::assert_as_well;
+use crate::light::honest::assert_as_well;
 use limiter_tests::{
     assert_has,
     daemon::Host,
