@@ -1,7 +1,8 @@
 //! The programs on the kernel's tracepoints, which see what is short of room in any network namespace.
 //!
 //! One tracepoint has the packet that a UDP socket has lost, and another has the socket. They fire one
-//! right after the other, in an order that depends on the kernel.
+//! right after the other, in an order that depends on the kernel. Only the later may join the two, or
+//! one half that came alone would pair each socket from then on with the packet of the loss before.
 
 use crate::{
     kernel::{self, InKernel, field},
@@ -53,14 +54,18 @@ pub fn limiter_losses(ctx: RawTracePointContext) -> i32 {
 
 #[raw_tracepoint(tracepoint = "udp_fail_queue_rcv_skb")]
 pub fn limiter_sockets(ctx: RawTracePointContext) -> i32 {
-    if ctx.arg::<i32>(0) == ENOMEM {
-        note_socket(ctx.arg(1));
+    if ctx.arg::<i32>(0) == ENOMEM
+        && let Some(loss) = note_socket(ctx.arg(1))
+        && PRESSURE.get(0).is_some_and(|it| it.layout.get(Fact::SocketComesFirst) == 0)
+    {
+        join(loss);
+        loss.socket.name = 0;
     }
     0
 }
 
 /// Before Linux 6.5, the tracepoint above does not fire for IPv6. This runs for every UDP packet, so
-/// the daemon attaches it only once that has mattered.
+/// the daemon attaches it only once that has mattered. It comes before both tracepoints.
 #[fexit(function = "__udp_enqueue_schedule_skb")]
 pub fn limiter_enqueue(ctx: FExitContext) -> i32 {
     if ctx.arg::<i32>(2) == ENOMEM {
@@ -96,10 +101,10 @@ fn note_packet(skb: u64, lacks_memory: bool) -> Option<()> {
 }
 
 #[inline(always)]
-fn note_socket(address: u64) -> Option<()> {
+fn note_socket(address: u64) -> Option<&'static mut Loss> {
     let loss = halves()?;
     kernel::read_socket(address, &mut loss.socket);
-    join(loss)
+    Some(loss)
 }
 
 #[inline(always)]

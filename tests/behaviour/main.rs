@@ -31,6 +31,7 @@ mod reporting;
 mod restarts;
 mod rules;
 mod schemas;
+mod sensing;
 mod simulating;
 mod slow;
 mod soliciting;

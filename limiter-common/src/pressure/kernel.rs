@@ -11,6 +11,8 @@ pub enum Fact {
     UdpMemoryIsFull,
     /// The cookie of the daemon's network namespace.
     OwnNamespace,
+    /// Not zero if the tracepoint that has a loss's socket fires before the one that has its packet.
+    SocketComesFirst,
     PacketDevice,
     PacketHead,
     PacketNetworkHeader,

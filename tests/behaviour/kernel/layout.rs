@@ -131,7 +131,7 @@ fn a_changed_map_layout_has_a_new_version() {
     checksum.update(maps.concat().as_bytes());
     assert_eq!(
         (LAYOUT_VERSION, checksum.sum()),
-        (13, 3_365_008_139),
+        (14, 1_649_339_300),
         "raise LAYOUT_VERSION, and then note both here"
     );
 }

@@ -114,5 +114,12 @@ pub fn kernel_layout() -> Result<Vec<(Fact, u32)>> {
     let words: Vec<u32> = bytemuck::pod_collect_to_vec(&file);
     let btf = Btf::parse(&words).with_context(|| format!("{PATH} is malformed"))?;
     let reasons = DROP_REASONS.map(|(fact, name)| Ok((fact, btf.value("skb_drop_reason", name)?)));
-    reasons.into_iter().chain(FIELDS.map(|(fact, path)| Ok((fact, btf.offset(path)?)))).collect()
+    let fields = FIELDS.map(|(fact, path)| Ok((fact, btf.offset(path)?)));
+    // Since Linux 6.10 this tracepoint reads the packet's ports, so it fires before the packet is freed.
+    let has_ports = btf.offset("trace_event_raw_udp_fail_queue_rcv_skb.sport").is_ok();
+    reasons
+        .into_iter()
+        .chain(fields)
+        .chain([Ok((Fact::SocketComesFirst, has_ports.into()))])
+        .collect()
 }
