@@ -78,6 +78,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             let (action, outcome) = simulator.decide(&packet, &frame, now);
             assert_eq!(action == Action::Pass, outcome.verdict() != Verdict::Drop);
             assert!(action != Action::GoOn && (action != Action::Spoil || packet.is_fragment()));
+            assert!(action != Action::Reset || packet.kind == kind::TCP);
             assert!(
                 outcome.reason != Reason::Overload
                     || has_been_short && packet.destination_port > 255

@@ -8,6 +8,7 @@ pub enum Callee {
     Reject,
     LongWay,
     Filter,
+    Follow,
     /// The operator's `next-program`, if there is one.
     Next,
 }

@@ -46,6 +46,13 @@ pub fn key_of(packet: &Packet, policy: &Policy) -> Key {
     key(peer, own, packet.kind % kind::LATER_FRAGMENT, policy)
 }
 
+/// For a TCP packet that leaves.
+#[inline(always)]
+pub fn key_of_sent(packet: &Packet, policy: &Policy) -> Key {
+    let peer = (packet.destination, packet.destination_port);
+    key(peer, (packet.source, packet.source_port), kind::TCP, policy)
+}
+
 /// For most incoming packets that belong to no flow it gives nothing, without a cache miss.
 #[inline(always)]
 pub fn find<'a>(
@@ -126,13 +133,12 @@ pub fn learn(
         ..bytemuck::Zeroable::zeroed()
     };
     if protocol == kind::TCP {
-        let header_len = (u32::from_be(frame.word(packet.transport_start + 12)) >> 28) * 4;
         sent.is_tcp = 1;
         sent.begins = is_client(packet.source_port, packet.destination_port).into();
         sent.numbers =
             u64::from(packet.sequence(frame)) << 32 | u64::from(packet.acknowledged(frame));
         sent.tcp_flags = packet.tcp_flags.into();
-        sent.has_data = (packet.transport_start + header_len < packet.transport_end).into();
+        sent.has_data = (packet.tcp_payload_start(frame) < packet.transport_end).into();
         let flags = packet.tcp_flags as u8;
         // The reset that answers a SYN has the sequence number zero.
         if flags & ACK != 0 && (flags & SYN != 0 || flags & RST != 0 && sent.numbers >> 32 == 0) {

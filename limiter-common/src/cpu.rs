@@ -8,6 +8,7 @@ use crate::{
         kernel::{Fill, Queue},
         rank::Rank,
         ring::Ring,
+        tcp::events::Segment,
     },
     sample::Sampler,
     state::{
@@ -53,6 +54,9 @@ pub struct Local {
     pub last_rule: RuleBit,
     pub rules_left: u64,
     pub lowest: Lowest,
+    /// For a TCP service: the packet's [`Rank`] there, and the packet as it is followed.
+    pub rank_at_service: u64,
+    pub segment: Segment,
     pub ring: Ring,
 
     pub evictions: Evictions,
@@ -125,6 +129,8 @@ pub struct Sender {
     /// The `WatchLink` of the packet's socket, and the bytes in that socket.
     pub watch: u64,
     pub fill: Fill,
+    /// One more than the index of the TCP service that may refuse the packet, or zero.
+    pub tcp_service: u64,
     /// Every packet has a regular's rank unless room is short.
     pub rank: Rank,
     pub is_under_pressure: Flag,

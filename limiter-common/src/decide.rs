@@ -27,6 +27,8 @@ pub enum Step {
     FindStanding,
     /// Room in the packet's socket, on this CPU and in conntrack.
     AskForRoom,
+    /// Room in its TCP service.
+    AskService,
     /// A rule's budgets.
     Pay,
     /// What a packet that passes leaves behind.
@@ -68,6 +70,9 @@ pub fn go_long_way(cpu: &mut Local, take: impl Fn(Step, &mut Local) -> Action) -
     }
     if action == Action::GoOn && cpu.sender.is_under_pressure.is_set() {
         action = take(Step::AskForRoom, cpu);
+    }
+    if action == Action::GoOn && cpu.sender.tcp_service != 0 {
+        action = take(Step::AskService, cpu);
     }
     if action == Action::GoOn {
         action = for_each_rule(Step::Pay, cpu, &take);
@@ -138,6 +143,7 @@ pub fn take_step(
         Step::Screen => screen(&case(cpu), cpu),
         Step::FindStanding => find_standing(&case(cpu), cpu),
         Step::AskForRoom => ask_for_room(&case(cpu), cpu),
+        Step::AskService => ask_service(&case(cpu), cpu),
         Step::Pay => pay(&case(cpu), cpu),
         Step::NotePassage => {
             Case { packet, frame, rule: &policy.no_rule, policy, tables }.note_passage(cpu);
@@ -241,6 +247,15 @@ fn ask_for_room(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Act
         }
         _ => way_to_drop(case, false),
     }
+}
+
+#[inline(always)]
+fn ask_service(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Action {
+    let Some(way) = case.refusal_by_tcp_service(cpu) else { return Action::GoOn };
+    let observed = case.only_reports(cpu);
+    case.note_refusal_by_tcp_service(observed, cpu);
+    cpu.sender.count_as(Outcome { rule: case.rule.id, reason: Reason::Overload, observed });
+    if observed { Action::GoOn } else { way }
 }
 
 #[inline(always)]

@@ -25,6 +25,7 @@ pub mod policy;
 pub mod pressure;
 pub mod proof;
 pub mod reject;
+pub mod requests;
 pub mod sample;
 pub mod shedding;
 mod stages;
@@ -35,4 +36,4 @@ pub mod wire;
 pub mod word;
 
 /// Version of everything kept in pinned maps. Raise it when a layout or its meaning changes.
-pub const LAYOUT_VERSION: u32 = 14;
+pub const LAYOUT_VERSION: u32 = 15;

@@ -135,6 +135,8 @@ pub enum Action {
     /// datagram together and drops it whole. Dropping the fragment would strand the others in memory
     /// that all ports share.
     Spoil,
+    /// Pass this segment as a reset, so that the server frees the slot of its connection.
+    Reset,
     /// Only between the steps of a decision: nothing is settled yet.
     GoOn,
 }
@@ -145,7 +147,8 @@ impl Returned for Action {
     }
 
     fn from_register(bits: u64) -> Self {
-        let others = [Self::GoOn, Self::Drop, Self::Challenge, Self::Reject, Self::Spoil];
+        let others =
+            [Self::GoOn, Self::Drop, Self::Challenge, Self::Reject, Self::Spoil, Self::Reset];
         others.into_iter().find(|&action| action as u64 == bits).unwrap_or(Self::Pass)
     }
 }
@@ -195,6 +198,10 @@ impl PackedOutcome {
 
     pub fn refuses(self) -> bool {
         self.counter / 2 >= Reason::Malformed as u32
+    }
+
+    pub fn is_dropped(self) -> bool {
+        self.refuses() && !self.is_observed()
     }
 
     pub fn unpack(self) -> Option<Outcome> {

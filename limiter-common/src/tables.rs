@@ -7,7 +7,11 @@ use crate::{
         Policy,
         ranges::{Cell, Listing},
     },
-    pressure::{Pressure, kernel::Queue},
+    pressure::{
+        Pressure,
+        kernel::Queue,
+        tcp::connection::{CONNECTION_SETS, ConnectionSet},
+    },
     sample::CaptureOrder,
     shedding::Shedding,
     state::{
@@ -19,6 +23,7 @@ use crate::{
         hint::Line,
         known::KnownSet,
         notes::Notes,
+        returning::{CLIENT_SETS, ClientSet},
         slots::Set,
         total::Total,
         udp_port::UdpPort,
@@ -56,6 +61,8 @@ pub trait Tables {
     fn ban(&self, key: &BanKey, until: Time) -> bool;
     fn flow_line(&self, index: u32) -> Option<Line<'_, FlowSet>>;
     fn udp_port(&self, port: u32) -> Option<&UdpPort>;
+    fn connection_set(&self, index: u32) -> Option<&ConnectionSet>;
+    fn client_set(&self, index: u32) -> Option<&ClientSet>;
 
     /// Only the daemon of a fleet listens.
     fn report(&self, _used: Used) {}
@@ -82,6 +89,16 @@ pub trait Tables {
     #[inline(always)]
     fn flows(&self, policy: &Policy, key: Hash) -> Option<Line<'_, FlowSet>> {
         self.flow_line(key.index(policy.known_sets))
+    }
+
+    #[inline(always)]
+    fn connections(&self, key: Hash) -> Option<&ConnectionSet> {
+        self.connection_set(key.index(CONNECTION_SETS))
+    }
+
+    #[inline(always)]
+    fn clients(&self, source: Hash) -> Option<&ClientSet> {
+        self.client_set(source.spread().index(CLIENT_SETS))
     }
 
     #[inline(always)]

@@ -12,8 +12,12 @@ use aya_ebpf::{
 };
 use core::{hint::cold_path, ops::Deref};
 use limiter_common::{
-    conversations,
-    wire::{frame::Frame, header::Header, packet::Packet},
+    conversations, requests,
+    wire::{
+        frame::Frame,
+        header::Header,
+        packet::{Packet, kind},
+    },
 };
 use limiter_macros::verified_once;
 
@@ -24,6 +28,9 @@ pub fn limiter_flows(ctx: TcContext) -> i32 {
         learn_from(&packet, ctx.skb.skb);
         if read_outgoing_tunnel(&mut packet, ctx.skb.skb) {
             learn_from(&packet, ctx.skb.skb);
+        }
+        if packet.kind == kind::TCP {
+            follow_answers(&packet, ctx.skb.skb);
         }
     }
     // On to the next program, if there is one.
@@ -52,6 +59,13 @@ fn learn_from(packet: &Packet, skb: *mut __sk_buff) -> bool {
     let is_forwarded = unsafe { (*skb).ingress_ifindex } != 0;
     let now = &maps::coarse_time().into();
     conversations::learn(packet, &Outgoing(skb), is_forwarded, policy, &Maps, now).is_some()
+}
+
+#[verified_once]
+fn follow_answers(packet: &Packet, skb: *mut __sk_buff) -> bool {
+    let Some(policy) = policy_in_force() else { return false };
+    let now = &maps::coarse_time().into();
+    requests::note_outgoing(packet, &Outgoing(skb), policy, &Maps, now).is_some()
 }
 
 /// The stack keeps the headers of what it sends in the first buffer.

@@ -21,7 +21,7 @@ use limiter_common::{
     wire::{
         frame::Frame,
         header::Header,
-        packet::{Packet, SMALLEST_MTU, kind},
+        packet::{Packet, RST, SMALLEST_MTU, kind},
         received::Received,
         reply::Reply,
     },
@@ -114,6 +114,15 @@ impl XdpFrame {
         let word = u32::from_be(self.word(start));
         let sum = (word >> 16) + (word & 0xffff) + 0xfffe;
         self.store(start, &mut ((1 << 16) | (sum % 0xffff)).to_be_bytes(), 4);
+    }
+
+    /// For a TCP segment that is no reset yet. The checksum takes up the difference.
+    #[inline(always)]
+    pub fn turn_into_reset(self, packet: &Packet) {
+        let start = packet.transport_start;
+        let sum = (u32::from_be(self.word(start + 16)) >> 16) + 0xffff - u32::from(RST);
+        self.store(start + 13, &mut [packet.tcp_flags as u8 | RST], 1);
+        self.store(start + 16, &mut ((sum % 0xffff) as u16).to_be_bytes(), 2);
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 //! ```text
 //! limiter ─▶ mark ─▶ filter ───────────────┬─▶ pass or drop
 //!                       └─▶ long_way ──────┼─▶ challenge, reject
+//!                                          ├─▶ follow, for TCP that passes, and from there to
 //!                                          └─▶ the operator's `next-program`, for what passes
 //! ```
 //!
@@ -39,7 +40,7 @@ use limiter_common::{
     opaque::opaque,
     outcome::{Action, Count},
     policy::Policy,
-    proof,
+    proof, requests,
     tables::{Control, Tables},
     wire::packet::Packet,
 };
@@ -127,6 +128,7 @@ fn try_long_way(ctx: &XdpContext) -> Option<u32> {
             Step::Screen => screen(context, packet, policy, local),
             Step::FindStanding => find_standing(context, packet, policy, local),
             Step::AskForRoom => ask_for_room(context, packet, policy, local),
+            Step::AskService => ask_service(context, packet, policy, local),
             Step::Pay => pay(context, packet, policy, local),
             Step::NotePassage => note_passage(context, packet, policy, local),
         },
@@ -149,6 +151,7 @@ steps!(
     screen: Screen,
     find_standing: FindStanding,
     ask_for_room: AskForRoom,
+    ask_service: AskService,
     pay: Pay,
     note_passage: NotePassage
 );
@@ -173,8 +176,27 @@ fn carry_out(
             return XDP_DROP;
         }
         Action::Spoil => XdpFrame(ctx.ctx).spoil_datagram(&cpu.packet),
+        Action::Reset => XdpFrame(ctx.ctx).turn_into_reset(&cpu.packet),
         Action::Pass | Action::GoOn => {}
     }
+    if requests::is_followed(&cpu.packet, policy, &cpu.local) {
+        tail_call(ctx, Callee::Follow);
+    }
+    hand_on(ctx)
+}
+
+#[xdp(frags)]
+pub fn follow(ctx: XdpContext) -> u32 {
+    if let Some(cpu) = this_cpu()
+        && let Some(policy) = policy_of(cpu)
+    {
+        requests::note_incoming(&cpu.packet, &XdpFrame(ctx.ctx), policy, &Maps, &mut cpu.local);
+    }
+    hand_on(&ctx)
+}
+
+#[inline(always)]
+fn hand_on(ctx: &XdpContext) -> u32 {
     // SAFETY: as in `tail_call`. Without a `next-program`, it returns.
     unsafe { TAIL_CALLS.tail_call(ctx, Callee::Next as u32) };
     XDP_PASS

@@ -20,6 +20,7 @@ use limiter_common::{
     pressure::{
         Pressure,
         kernel::{Fact, Queue},
+        tcp::connection::{CONNECTION_SETS, ConnectionSet},
     },
     sample::{SAMPLE_RING_BYTES, Sample},
     shedding::Shedding,
@@ -30,6 +31,7 @@ use limiter_common::{
         hint::{Line, SETS_PER_HINT_WORD},
         known::KnownSet,
         notes::Notes,
+        returning::{CLIENT_SETS, ClientSet},
         slots::Set,
         udp_port::UdpPort,
         usage::{USAGE_RING_BYTES, Used},
@@ -65,6 +67,10 @@ static FLOWS: Array<FlowSet, 1, MAPPED> = Array::new();
 static FLOW_HINTS: Array<Word, 1, MAPPED> = Array::new();
 #[btf_map]
 static UDP_PORTS: Array<UdpPort, { 1 << 16 }> = Array::new();
+#[btf_map]
+static CONNECTIONS: Array<ConnectionSet, { CONNECTION_SETS as usize }, MAPPED> = Array::new();
+#[btf_map]
+static CLIENTS: Array<ClientSet, { CLIENT_SETS as usize }, MAPPED> = Array::new();
 #[btf_map]
 static TOTALS: Array<Totals, 1, MAPPED> = Array::new();
 #[btf_map]
@@ -163,6 +169,16 @@ impl Tables for Maps {
     #[inline(always)]
     fn udp_port(&self, port: u32) -> Option<&UdpPort> {
         UDP_PORTS.get(port)
+    }
+
+    #[inline(always)]
+    fn connection_set(&self, index: u32) -> Option<&ConnectionSet> {
+        CONNECTIONS.get(index)
+    }
+
+    #[inline(always)]
+    fn client_set(&self, index: u32) -> Option<&ClientSet> {
+        CLIENTS.get(index)
     }
 
     #[inline(always)]

@@ -51,6 +51,8 @@ pub struct Policy {
     pub overload: u32,
     pub note_words: u32,
     pub bulk_slot: u32,
+    /// For how long a returning client is remembered.
+    pub remember_seconds: u64,
     /// Lists too large for `lists`. They have a map of their own, which generations share.
     pub bulk: Dimensions,
     pub grouping: Grouping,

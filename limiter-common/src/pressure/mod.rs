@@ -1,5 +1,5 @@
-//! What is short of room now: a UDP socket, a CPU or the conntrack table. Each gives one answer, the
-//! lowest [`Rank`](rank::Rank) that it admits.
+//! What is short of room now: a UDP socket, a TCP service, a CPU or the conntrack table. Each gives
+//! one answer, the lowest [`Rank`](rank::Rank) that it admits.
 
 pub mod arrivals;
 mod count;
@@ -9,6 +9,7 @@ pub mod losses;
 pub mod rank;
 pub mod ring;
 pub mod services;
+pub mod tcp;
 pub mod watch;
 
 use crate::{opaque::opaque, time::Time, word::Word};
@@ -17,6 +18,7 @@ use bytemuck::Zeroable;
 use kernel::KernelLayout;
 use losses::Unhelped;
 use services::{ServiceId, Services};
+use tcp::TcpServices;
 use watch::Watch;
 
 pub const WATCHES: usize = 1024;
@@ -32,6 +34,7 @@ pub struct Pressure {
     pub conntrack: Conntrack,
     pub layout: KernelLayout,
     pub unhelped: Unhelped,
+    pub tcp: TcpServices,
     pub watches: [Watch; WATCHES],
     pub services: Services,
     pub arrivals: Arrivals,

@@ -6,6 +6,7 @@ mod pressure;
 mod shared;
 mod source;
 mod strangers;
+mod tcp_service;
 
 pub use budgets::Paid;
 

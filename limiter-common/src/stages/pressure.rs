@@ -25,7 +25,8 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         let now = cpu.now.time;
         let conntrack_until = pressure.conntrack.short_until.get();
         let latest = pressure.watched_until.get().max(conntrack_until).max(cpu.ring.ranks_until);
-        if now >= latest || self.policy.overload(cpu.rules()) == Overload::Off {
+        let tcp_until = pressure.tcp.troubled_until.get();
+        if now >= latest.max(tcp_until) || self.policy.overload(cpu.rules()) == Overload::Off {
             return false;
         }
         cold_path();
@@ -42,7 +43,11 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             shortage = shortage.max(Shortage(pressure.conntrack.shortage.get()));
         }
         cpu.sender.note_shortage(shortage);
-        cpu.sender.watch != 0 || now < cpu.ring.ranks_until.max(conntrack_until)
+        if now < tcp_until {
+            self.find_tcp_service(pressure, cpu);
+        }
+        cpu.sender.watch | cpu.sender.tcp_service != 0
+            || now < cpu.ring.ranks_until.max(conntrack_until)
     }
 
     /// Ranks the packet, finds the lowest rank that its socket, conntrack and this CPU each admit, and

@@ -84,6 +84,12 @@ impl Visitor {
     pub fn is_known(self) -> bool {
         self.0 & Self::KNOWN != 0
     }
+
+    /// Known, and not young.
+    #[inline(always)]
+    pub fn is_well_known(self) -> bool {
+        self.0 & (Self::KNOWN | Self::YOUNG) == Self::KNOWN
+    }
 }
 
 impl Returned for Visitor {

@@ -183,6 +183,19 @@ impl Packet {
         u32::from_be(frame.word(self.transport_start + 8))
     }
 
+    /// For TCP: where in the frame its data begins.
+    #[inline(always)]
+    pub fn tcp_payload_start(&self, frame: &impl Frame) -> u32 {
+        self.transport_start + (u32::from_be(frame.word(self.transport_start + 12)) >> 28) * 4
+    }
+
+    /// For UDP: whether it has the long header and the size of a QUIC client's first packet.
+    #[inline(always)]
+    pub fn begins_quic(&self, frame: &impl Frame) -> bool {
+        self.transport_start + 8 + 1200 <= self.transport_end
+            && frame.word(self.transport_start + 8).to_ne_bytes()[0] >= 0xc0
+    }
+
     /// Only a merged frame is longer than the MTU. The size of its segments is out of XDP's sight,
     /// so it counts as the fewest that can hold it.
     #[inline(always)]

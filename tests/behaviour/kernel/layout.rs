@@ -69,7 +69,7 @@ fn each_program_leaves_room_on_its_stack_and_half_of_the_verifiers_limit() {
 }
 
 #[test]
-fn the_maps_take_under_96_mib_by_default() {
+fn the_maps_take_under_108_mib_by_default() {
     let kernel = Kernel::new("");
     let memory = |id| {
         let map = MapData::from_id(id).unwrap();
@@ -88,7 +88,7 @@ fn the_maps_take_under_96_mib_by_default() {
     let ids = BTreeSet::from_iter(["filter", "long_way"].into_iter().flat_map(maps_of));
     let bytes: u64 = ids.into_iter().map(memory).sum();
     println!("{:.1} MiB", bytes as f64 / 1_048_576.0);
-    assert!((64 << 20..96 << 20).contains(&bytes), "{bytes}");
+    assert!((64 << 20..108 << 20).contains(&bytes), "{bytes}");
 }
 
 /// The fields of a type, with their names and offsets, all the way down.
@@ -131,7 +131,7 @@ fn a_changed_map_layout_has_a_new_version() {
     checksum.update(maps.concat().as_bytes());
     assert_eq!(
         (LAYOUT_VERSION, checksum.sum()),
-        (14, 1_649_339_300),
+        (15, 1_496_966_520),
         "raise LAYOUT_VERSION, and then note both here"
     );
 }

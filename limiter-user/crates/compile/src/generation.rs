@@ -89,6 +89,7 @@ pub fn compile(desired: &Desired, previous: &Policy) -> Result<Box<Policy>> {
     rules::fill_fixed_budgets(&mut policy, config.challenge_rate, desired.cpus);
     let seeks_overload = config.seeks_overload();
     policy.overload = overload(config.overload) as u32;
+    policy.remember_seconds = config.remember.get().as_secs();
     policy.no_rule = rule::Rule {
         until: FOREVER,
         id: RuleId::NONE,

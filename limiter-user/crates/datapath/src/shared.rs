@@ -99,6 +99,7 @@ impl SharedFilter {
             next.put_into(&mut ebpf, "TAIL_CALLS", Callee::Next as u32)?;
         }
         load(&mut ebpf, "challenge", Callee::Challenge)?;
+        load(&mut ebpf, "follow", Callee::Follow)?;
         load(&mut ebpf, "long_way", Callee::LongWay)?;
         load(&mut ebpf, "filter", Callee::Filter)?;
         let pin_name = format!("TAIL_CALLS-{}", xdp_mut(&mut ebpf, "filter")?.info()?.id());

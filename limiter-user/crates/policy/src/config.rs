@@ -11,7 +11,7 @@ use crate::{
     place::Place,
     rule::{Mode, Overload, Rule},
     tunnel::Tunnel,
-    units::{Bandwidth, Rate},
+    units::{Bandwidth, Rate, Retention},
 };
 use anyhow::Result;
 use schemars::JsonSchema;
@@ -36,6 +36,8 @@ pub struct Config {
     pub mode: Mode,
     /// What to do when a service or the host gets more than it can take.
     pub overload: Overload,
+    /// For how long returning clients are remembered.
+    pub remember: Retention,
     /// Never limited or denied.
     pub allow: Vec<Network>,
     /// Always dropped.
@@ -91,6 +93,7 @@ impl Default for Config {
             interfaces: Vec::new(),
             mode: Mode::Enforce,
             overload: Overload::Protect,
+            remember: Retention::WEEK,
             allow: Vec::new(),
             deny: Vec::new(),
             geo: Vec::new(),

@@ -10,7 +10,7 @@ use crate::{
     name::{InterfaceName, InterfacePattern, Name, Note},
     network::Network,
     notify::HookUrl,
-    units::{Bandwidth, Period, Rate, Size},
+    units::{Bandwidth, Period, Rate, Retention, Size},
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use std::borrow::Cow;
@@ -46,6 +46,7 @@ schemas! {
     Protocol: ["integer", "string"], "A name or a number.", ["any", "tcp", "tcp-syn", "udp", "icmp", "icmp-echo", "fragment", 47];
     Rate: "string", "Packets per period.", ["200/s", "5k/s", "6/30s"];
     RedisUrl: "string", "A redis, rediss or redis+unix URL.", ["redis://fleet.example:6379"];
+    Retention: "string", "A length of time, from nothing to 90 days.", ["7d", "0s"];
     Size: "string", "An amount of data.", ["256kB"];
     TcpFlag: "string", "A flag that must be set or, with `!`, clear.", ["syn", "!ack"];
     Timestamp: "string", "A time, as in RFC 3339.", ["2026-12-24T10:00:00.000Z"];

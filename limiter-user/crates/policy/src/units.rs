@@ -85,6 +85,37 @@ impl FromStr for Period {
     }
 }
 
+/// For how long something is kept: not at all, or for up to 90 days.
+#[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
+pub struct Retention(Option<Period>);
+
+impl Retention {
+    pub const WEEK: Self = Self(Some(Period(Duration::from_secs(7 * DAY.as_secs()))));
+
+    pub fn get(self) -> Duration {
+        self.0.map_or(Duration::ZERO, Period::get)
+    }
+}
+
+impl FromStr for Retention {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if humantime::parse_duration(&text.trim().to_lowercase()) == Ok(Duration::ZERO) {
+            return Ok(Self(None));
+        }
+        let period: Period = text.parse()?;
+        ensure!(period.0 <= DAY * 90, "`{text}` is longer than 90 days");
+        Ok(Self(Some(period)))
+    }
+}
+
+impl fmt::Display for Retention {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.map_or("0s".to_owned(), |period| period.to_string()).fmt(f)
+    }
+}
+
 impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let nanos = self.0.as_nanos();

@@ -15,9 +15,10 @@ use limiter_common::{
         Pressure,
         kernel::{Queue, Socket},
         losses::{Loss, note_loss},
+        tcp::connection::{CONNECTION_SETS, ConnectionSet},
     },
     proof::challenge,
-    reject,
+    reject, requests,
     shedding::Shedding,
     state::{
         ban::{BanKey, MAX_BANS},
@@ -27,12 +28,17 @@ use limiter_common::{
         known::KnownSet,
         notes::Notes,
         record::{Memo, Record},
+        returning::{CLIENT_SETS, ClientSet},
         slots::Set,
         udp_port::UdpPort,
     },
     tables::{Tables, Totals},
     time::{SECOND, Time},
-    wire::{packet::Packet, received::Received, reply::Reply},
+    wire::{
+        packet::{Packet, kind},
+        received::Received,
+        reply::Reply,
+    },
     word::Word,
 };
 use limiter_compile::Sizes;
@@ -54,6 +60,8 @@ struct Memory<'a> {
     flows: Vec<FlowSet>,
     flow_hints: Vec<Word>,
     udp_ports: Vec<UdpPort>,
+    connections: Vec<ConnectionSet>,
+    clients: Vec<ClientSet>,
     pressure: Box<Pressure>,
     /// Each with the bytes of its buffer that it uses.
     sockets: Vec<(Socket, u64, Queue)>,
@@ -76,6 +84,8 @@ impl<'a> Simulator<'a> {
             flows: zeroed_vec(sizes.known_sets as usize),
             flow_hints: zeroed_vec(sizes.hint_words() as usize),
             udp_ports: zeroed_vec(1 << 16),
+            connections: zeroed_vec(CONNECTION_SETS as usize),
+            clients: zeroed_vec(CLIENT_SETS as usize),
             pressure: zeroed_box(),
             sockets: Vec::new(),
             challenges: zeroed_box(),
@@ -117,6 +127,9 @@ impl<'a> Simulator<'a> {
     /// As the program on the outgoing hook does.
     pub fn send(&mut self, packet: &Packet, frame: &impl Received, time: Time) {
         conversations::learn(packet, frame, false, self.policy, &self.memory, &time.into());
+        if packet.kind == kind::TCP {
+            requests::note_outgoing(packet, frame, self.policy, &self.memory, &time.into());
+        }
     }
 
     pub fn record(&self, address: Address) -> Record {
@@ -163,6 +176,11 @@ impl<'a> Simulator<'a> {
         let action = decide(cpu, |step, cpu| take_step(step, packet, frame, policy, memory, cpu));
         let outcome =
             cpu.sender.outcome.unpack().expect("a decision gives only outcomes that exist");
+        if matches!(action, Action::Pass | Action::Reset)
+            && requests::is_followed(packet, policy, cpu)
+        {
+            requests::note_incoming(packet, frame, policy, memory, cpu);
+        }
         let is_withheld = match action {
             Action::Challenge => !challenge::prepare(packet, frame, policy, memory, cpu),
             Action::Reject => !reject::prepare(packet, frame, policy, memory, cpu),
@@ -210,6 +228,14 @@ impl Tables for Memory<'_> {
 
     fn udp_port(&self, port: u32) -> Option<&UdpPort> {
         self.udp_ports.get(port as usize)
+    }
+
+    fn connection_set(&self, index: u32) -> Option<&ConnectionSet> {
+        self.connections.get(index as usize)
+    }
+
+    fn client_set(&self, index: u32) -> Option<&ClientSet> {
+        self.clients.get(index as usize)
     }
 
     fn pressure(&self) -> Option<&Pressure> {

@@ -1,0 +1,228 @@
+//! What each segment does to its connection, to its service's counts, and to its source.
+//!
+//! A connection's first real answer *settles* it. That can take several turns, since a server answers
+//! the steps of a TLS handshake at once, however long the page will take.
+
+use super::{
+    busy::Charge,
+    connection::{Connection, ConnectionPlace, is},
+    counts::Count,
+    service::TcpService,
+};
+use crate::state::hash::Hash;
+use bytemuck::{Pod, Zeroable};
+use limiter_macros::verified_once;
+
+/// In bytes. Less than the first is a refusal in words, as sshd's. Less than the second may be a
+/// protocol's own upkeep, and less than the third an error page or a session ticket.
+const ANSWER: u64 = 32;
+const MESSAGE: u64 = 64;
+const LONG_ANSWER: u64 = 900;
+const TLS_HANDSHAKE: u8 = 0x16;
+/// No handshake and first request take more turns.
+const SETTLING_TURNS: u64 = 6;
+/// A connection idles if its request goes on, or it ends without one, after such a pause.
+const IDLING: u64 = 2000;
+/// An SSH client that gets so far exchanges keys.
+const SSH_TURNS: u64 = 3;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Segment {
+    pub source: Hash,
+    pub now: u64,
+    pub len: u64,
+    /// Its first four bytes, as they lie in memory. Only the first segments of a connection need them.
+    pub start: u64,
+    pub lot: u64,
+    /// For an incoming segment: not zero if its source is known.
+    pub is_known: u64,
+}
+
+/// For a new connection. `visitor` has [`is::VISIT`] and [`is::FAMILIAR`], and `is_first` tells that
+/// its source has never been served.
+#[verified_once]
+pub fn note_opening(service: &TcpService, visitor: u64, is_first: u64, lot: u64) -> Charge {
+    let counts = &service.counts;
+    counts.raise(Count::Connections, lot);
+    if visitor & is::VISIT != 0 {
+        let weight = counts.raise(Count::Visits, lot);
+        counts.add(Count::FirstVisits, weight * is_first);
+        counts.add(Count::FamiliarVisits, weight * u64::from(visitor & is::FAMILIAR != 0));
+    }
+    Charge::OPENS
+}
+
+#[verified_once]
+pub fn note_request(place: &ConnectionPlace, service: &TcpService, segment: &Segment) -> Charge {
+    let (old, now) = (place.get(), segment.now);
+    let new = old.at(now).without(is::REFUSED).with_if(segment.is_known != 0, is::FAMILIAR);
+    if old.has(is::WAITING) {
+        // The last bytes may have needed no answer, so one pause after an answer shows nothing.
+        let trickles = old.silence(now) >= IDLING;
+        let idles = trickles && (old.has(is::TRICKLING) || !old.has(is::ANSWERED));
+        place.set(new.with_if(trickles, is::TRICKLING));
+        return Charge::wait(old.silence(now)).and(Charge::IDLED).only_if(idles);
+    }
+    let is_hello = old.turns() == 0 && (segment.start as u32).to_ne_bytes()[0] == TLS_HANDSHAKE;
+    place.set(new.in_next_turn().with(is::WAITING).with_if(is_hello, is::TLS));
+    count_request(place, service, segment);
+    if !old.has(is::SETTLED) && old.turns() >= SETTLING_TURNS {
+        return settle(place, service, segment, 0);
+    }
+    Charge::ADMITTED.only_if(service.is_watched(now))
+}
+
+#[verified_once]
+fn count_request(place: &ConnectionPlace, service: &TcpService, segment: &Segment) -> bool {
+    let is_familiar = place.get().has(is::FAMILIAR);
+    let weight = service.counts.raise(Count::Requests, segment.lot);
+    if weight != 0 {
+        service.counts.add(Count::FamiliarRequests, weight * u64::from(is_familiar));
+        // In a hold, the few busy sources that get through would seem to carry the load.
+        if !service.is_holding(segment.now) && (is_familiar || !service.is_troubled()) {
+            service.carriers.count(segment.source, weight);
+        }
+    }
+    if service.is_watched(segment.now) {
+        place
+            .set(out_of_window(place.get(), service, false).in_window_from(service.window.enter()));
+    }
+    true
+}
+
+#[inline(always)]
+fn out_of_window(connection: Connection, service: &TcpService, is_answered: bool) -> Connection {
+    if connection.has(is::IN_WINDOW) {
+        service.window.leave(connection.step(), is_answered);
+    }
+    connection.without(is::IN_WINDOW)
+}
+
+/// For data that leaves on a connection which waits, or is not settled.
+#[verified_once]
+pub fn note_answer(place: &ConnectionPlace, service: &TcpService, segment: &Segment) -> Charge {
+    let (old, now) = (place.get(), segment.now);
+    if old.turns() <= 1 && (segment.start as u32).to_ne_bytes() == *b"SSH-" {
+        service.terms.is_ssh.change(1);
+    }
+    let wait = old.silence(now);
+    // After a session ticket or a response's head, the real answer comes unasked.
+    let is_awaited =
+        old.has(is::WAITING) || old.turns() != 0 && segment.len >= MESSAGE && wait != 0;
+    let is_handshake = old.has(is::TLS) && old.turns() == 1;
+    let is_real = segment.len >= ANSWER && old.turns() != 0;
+    let mut new = old.without(is::WAITING | is::TRICKLING).with_if(is_real, is::ANSWERED);
+    let mut charge = Charge::NONE;
+    if is_awaited {
+        new = new.at(now).having_waited(wait);
+        new = if old.has(is::WAITING) { new } else { new.in_next_turn() };
+        charge = Charge::wait(count_answer(service, segment, wait, old.has(is::FAMILIAR).into()));
+    }
+    let is_long = segment.len >= LONG_ANSWER;
+    place.set(if old.has(is::SETTLED) {
+        out_of_window(new, service, service.is_right(is_long))
+    } else {
+        new
+    });
+
+    let is_plain = !old.has(is::TLS) && service.terms.answers_at_length.get() == 0;
+    let settles = is_real && !is_handshake && (is_long || is_plain || old.turns() > SETTLING_TURNS);
+    if settles && !old.has(is::SETTLED) {
+        charge = charge.and(settle(place, service, segment, is_long.into()));
+    }
+    let least_turns = if service.terms.is_ssh.get() == 0 { 1 } else { SSH_TURNS };
+    let works = is_real && !is_handshake && old.turns() >= least_turns;
+    charge.and(Charge::ANSWERED.only_if(works && service.is_watched(now)))
+}
+
+/// Gives what the source is charged.
+#[verified_once]
+fn count_answer(service: &TcpService, segment: &Segment, wait: u64, is_familiar: u64) -> u64 {
+    let (slow, now) = (&service.slow_answers, segment.now);
+    let weight = service.counts.raise(Count::Answers, segment.lot);
+    if wait > service.target() {
+        service.counts.add(Count::LateAnswers, weight * u64::from(wait > service.patience()));
+        slow.least.change(slow.least.get().wrapping_sub(1).min(wait - 1) + 1);
+        slow.longest.change(slow.longest.get().max(wait));
+        slow.last.set(wait);
+    }
+    if service.is_watched(now) {
+        service.window.note_answer(wait, service.target(), now);
+    }
+    service.cost_of(wait, is_familiar != 0, now)
+}
+
+/// `is_long` tells that the answer is.
+#[verified_once]
+fn settle(
+    place: &ConnectionPlace,
+    service: &TcpService,
+    segment: &Segment,
+    is_long: u64,
+) -> Charge {
+    let TcpService { counts, terms, memory, .. } = service;
+    let (old, is_right) = (place.get(), service.is_right(is_long != 0));
+    let new = if old.has(is::WAITING) { old } else { out_of_window(old, service, is_right) };
+    place.set(new.with(is::SETTLED));
+    if !old.has(is::VISIT) {
+        return Charge::NONE;
+    }
+    let weight = counts.raise(Count::TimedVisits, segment.lot);
+    // One long poll must not raise the usual wait by much.
+    let is_learned = memory.usual.get(Count::TimedVisits) != 0;
+    let most = if is_learned { service.patience() } else { u64::MAX };
+    counts.add(Count::VisitsWait, weight * old.longest_wait().min(most));
+    counts.add(Count::FullVisits, weight * is_long);
+    counts.add(Count::AnsweredVisits, weight * u64::from(is_right));
+    let is_served = is_right && old.longest_wait() <= most;
+    if is_right && service.is_holding(segment.now) {
+        service.window.note_visit(old.longest_wait(), is_served, service.target());
+    }
+    if !is_served {
+        return Charge::NONE;
+    }
+    counts.add(Count::ServedVisits, weight);
+    counts.add(Count::ServedFamiliarVisits, weight * u64::from(old.has(is::FAMILIAR)));
+    terms.last_quick.change(segment.now);
+    Charge::SERVED
+}
+
+/// For the first FIN or reset of an open connection. `is_own` tells that the service has sent it.
+#[verified_once]
+pub fn note_end(
+    place: &ConnectionPlace,
+    service: &TcpService,
+    segment: &Segment,
+    is_own: u64,
+) -> Charge {
+    let (old, now) = (place.get(), segment.now);
+    let (silence, is_own) = (old.silence(now), is_own != 0);
+    let is_given_up = !is_own && old.turns() != 0 && !old.has(is::REFUSED);
+    let mut charge = Charge::CLOSES;
+    if old.has(is::SETTLED) {
+        let cost = service.cost_of(silence, old.has(is::FAMILIAR), now);
+        charge = charge.and(Charge::wait(cost).only_if(is_given_up && old.has(is::WAITING)));
+    } else if old.has(is::ANSWERED) && (is_own || silence <= service.patience()) {
+        charge = charge.and(settle(place, service, segment, 0));
+    } else if is_given_up {
+        // The service may still do the work, so the request stays in the window.
+        place.set(old.without(is::IN_WINDOW));
+        let cost = service.cost_of(silence.max(service.target()), old.has(is::FAMILIAR), now);
+        charge = charge.and(Charge::wait(cost));
+        if silence > service.patience() {
+            service.counts.raise(Count::Abandoned, segment.lot);
+            if old.has(is::VISIT) && service.is_holding(now) {
+                service.window.note_visit(silence, false, service.target());
+            }
+        }
+    } else if is_own && silence <= service.patience() {
+        service.counts.raise(Count::TurnedAway, segment.lot);
+    }
+    place.set(
+        out_of_window(place.get(), service, false).without(is::OPEN | is::REFUSED).with(is::CLOSED),
+    );
+    let has_idled = silence >= IDLING && old.turns() <= service.terms.is_ssh.get();
+    // A browser opens a spare connection, and closes it unused.
+    charge.and(Charge::wait(silence).and(Charge::IDLED).only_if(has_idled && is_own))
+}
