@@ -103,7 +103,7 @@ fn interface(interface: &Interface, all: &[Interface], config: &Config) -> Resul
     let mut caveats = readiness::caveats(interface, running.map_or(expected, |it| it.mode));
     let is_bridge = |it: &Interface| Some(it.index) == interface.controller && it.is_bridge();
     if config.seeks_overload() && all.iter().any(is_bridge) {
-        let problem = "the guests on its bridge have kernels of their own, so an overload of their services is not seen";
+        let problem = "the guests on its bridge have kernels of their own, so an overload of their UDP services is not seen";
         let fix = "run limiter in each guest, or give the rules a `per-destination`";
         caveats.push(Fixable::new(problem, fix));
     }
@@ -134,8 +134,8 @@ fn kernel(version @ (major, minor): system::KernelVersion) -> Finding {
 
 fn overload() -> Finding {
     let Err(error) = check_sensing(system::check_privileges().is_ok()) else {
-        let seen = "it is seen in the UDP sockets of this host and its containers, the CPUs and conntrack; \
-                    not in TCP servers, guests of a hypervisor or hosts behind this one";
+        let seen = "it is seen in TCP services, the UDP sockets of this host and its containers, the CPUs and \
+                    conntrack; not in the UDP sockets of a hypervisor's guests or of hosts behind this one";
         return Finding::of("overload", Ok(seen.to_owned()));
     };
     let fix = "a kernel with CONFIG_DEBUG_INFO_BTF and without lockdown=confidentiality, or a `total` in each rule";

@@ -82,3 +82,31 @@ mod slow {
         assert!(limiter_tests::chaos::kill_repeatedly(30, 8) > 0);
     }
 }
+
+#[test]
+fn returning_clients_of_format_1_last_through_a_reboot_and_are_erased_on_request() {
+    let mut host = Host::default();
+    // It is dated in the year 2200, so that it never grows too old. It has one service and one client.
+    let whole = std::fs::read(limiter_tests::source("tests/stores/returning-clients-1")).unwrap();
+    std::fs::create_dir(host.files.path("state")).unwrap();
+    let path = host.files.write("state/returning-clients", &whole);
+    for boots in 1..=2 {
+        host.start("");
+        assert_eq!(host.log().matches("restored the returning clients clients=1").count(), boots);
+        host.stop(Signal::SIGTERM);
+        let [saved, first] = [std::fs::read(&path).unwrap(), whole.clone()].map(|bytes| {
+            let bytes = flate2::read::GzDecoder::new(&bytes[..]);
+            std::io::Read::bytes(std::io::BufReader::new(bytes))
+                .collect::<Result<Vec<_>, _>>()
+                .unwrap()
+        });
+        // From the key to the client's hash.
+        assert_eq!(saved[16..saved.len() - 5], first[16..first.len() - 5]);
+    }
+    host.files.write("state/returning-clients", &whole[..40]);
+    host.configure("remember = '0s'");
+    host.start("");
+    limiter_tests::assert_has(&host.log(), "starting without returning clients");
+    host.stop(Signal::SIGTERM);
+    assert!(!std::path::Path::new(&path).exists());
+}

@@ -8,19 +8,35 @@ use std::{fmt, net::IpAddr};
 /// A service, or the host, that has no room for all that comes.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Overloaded {
-    /// Such as `udp/27015`, or `host`.
+    /// Such as `udp/27015`, `tcp/443` or `host`.
     pub service: String,
     /// None for the host, and for a service that has several addresses.
     pub address: Option<IpAddr>,
-    /// What the service or the host is seen to take.
+    /// What the service or the host is seen to take. For TCP it counts answers.
     pub packets_per_second: f64,
     pub cause: Cause,
     pub since: Timestamp,
     /// False in observe mode, and with `overload = "report"`.
     pub enforced: bool,
+    #[serde(flatten)]
+    pub waits: Option<Waits>,
 }
 
-/// A service that loses packets although its load has not grown. None of them is refused.
+/// How long a TCP service's requests wait for their answers: now, and in peace.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Waits {
+    pub wait_seconds: f64,
+    pub usual_wait_seconds: f64,
+}
+
+impl fmt::Display for Waits {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let [now, usual] = [self.wait_seconds, self.usual_wait_seconds].map(|it| it * 1000.0);
+        write!(f, "requests wait {now:.0} ms, against {usual:.0} ms in peace")
+    }
+}
+
+/// A service that is short of room, for which refusing would not help. Nothing is refused.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SlowService {
     pub service: String,
@@ -29,6 +45,11 @@ pub struct SlowService {
     /// What the service is seen to take.
     pub packets_per_second: f64,
     pub since: Timestamp,
+    #[serde(flatten)]
+    pub waits: Option<Waits>,
+    /// Set if its load has grown, but through familiar sources. Otherwise its load has not grown.
+    #[serde(default)]
+    pub proxied: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +59,8 @@ pub enum Cause {
     Queue,
     Cpu,
     Conntrack,
+    Wait,
+    Slots,
 }
 
 impl fmt::Display for Cause {
@@ -47,6 +70,8 @@ impl fmt::Display for Cause {
             Self::Queue => "its queue stays long",
             Self::Cpu => "receiving fills a CPU",
             Self::Conntrack => "the conntrack table is nearly full",
+            Self::Wait => "it gets more requests than it can answer",
+            Self::Slots => "it has no slots left for connections",
         })
     }
 }
@@ -58,11 +83,23 @@ fn on(address: Option<IpAddr>) -> String {
 impl fmt::Display for SlowService {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (Self { service, packets_per_second: rate, .. }, address) = (self, on(self.address));
-        write!(
-            f,
-            "{service}{address} loses packets although its load has not grown: \
-             it reads only {rate:.0} a second, and limiter refuses none"
-        )
+        match self.waits {
+            None => write!(
+                f,
+                "{service}{address} loses packets although its load has not grown: \
+                 it reads only {rate:.0} a second, and limiter refuses none"
+            ),
+            Some(waits) if self.proxied => write!(
+                f,
+                "{service}{address} is overloaded by familiar sources: {waits}; limiter refuses none, \
+                 since only a proxy or CDN can tell its own clients apart"
+            ),
+            Some(waits) => write!(
+                f,
+                "{service}{address} fails its visitors although its load has not grown: {waits}, \
+                 and limiter refuses none"
+            ),
+        }
     }
 }
 
@@ -71,6 +108,15 @@ impl fmt::Display for Overloaded {
         let Self { service, packets_per_second: rate, cause, .. } = self;
         let address = on(self.address);
         let is = if self.enforced { "is" } else { "would be" };
-        write!(f, "{service}{address} {is} held to {rate:.0} packets a second, because {cause}")
+        match self.waits {
+            None => write!(
+                f,
+                "{service}{address} {is} held to {rate:.0} packets a second, because {cause}"
+            ),
+            Some(waits) => write!(
+                f,
+                "{service}{address} {is} held to {rate:.0} answers a second, because {cause}; {waits}"
+            ),
+        }
     }
 }

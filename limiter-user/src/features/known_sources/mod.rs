@@ -1,38 +1,42 @@
-//! Saves the known sources, and puts them into new maps. Any failure costs only the knowledge.
+//! Saves the known sources and the returning clients, and puts them into new maps. Any failure costs
+//! only the knowledge.
 
 mod file;
 
 use crate::{failing::Failing, features::background};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use limiter_common::state::hash::Seed;
-use limiter_datapath::Maps;
+use limiter_datapath::{Knowledge, Maps};
 use limiter_engine::{Event, Feature, Filter};
-use limiter_policy::clock::Timestamp;
 use parking_lot::Mutex;
-use std::{fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 use tracing::{info, warn};
 
+const KNOWN: &str = "known-sources";
+const RETURNING: &str = "returning-clients";
 const INTERVAL: Duration = Duration::from_secs(60);
-/// Enough for a slow reboot. The clients of an older copy have gone elsewhere.
+/// Enough for a slow reboot. The known sources of an older copy have gone elsewhere.
 const SHELF_LIFE: Duration = Duration::from_secs(3600);
 
 /// Empty until the first policy, which has the seed, is in force.
 pub struct Saver(Option<Arc<SavedCopy>>);
 
 struct SavedCopy {
-    path: PathBuf,
+    folder: PathBuf,
     maps: Arc<Maps>,
     seed: Seed,
+    remember: Mutex<Duration>,
     /// Locked while the copy is written.
     failing: Mutex<Failing>,
 }
 
-fn path(filter: &Filter) -> PathBuf {
-    filter.config().state_dir.join("known-sources")
-}
-
-fn restore(filter: &mut Filter) -> Result<()> {
-    let (knowledge, saved) = file::read(&path(filter)).context("the saved copy is unusable")?;
+fn restore_known(path: &Path, filter: &mut Filter) -> Result<()> {
+    let (knowledge, saved) = file::read_known(path)?;
     if filter.now().since(saved) < SHELF_LIFE {
         filter.restore_known_sources(&knowledge);
         info!(sources = knowledge.memos.len(), "restored the known sources");
@@ -40,27 +44,52 @@ fn restore(filter: &mut Filter) -> Result<()> {
     Ok(())
 }
 
+fn restore_returning(path: &Path, filter: &mut Filter) -> Result<()> {
+    let (regulars, seed, saved) = file::read_returning(path)?;
+    let (away, remember) = (filter.now().since(saved), filter.config().remember.get());
+    let own = filter.policy().seed.words();
+    ensure!(own == [0; 2] || own == seed.words(), "its key is not that of the known sources");
+    if away < remember {
+        filter.restore_known_sources(&Knowledge { seed, memos: Vec::new() });
+        filter.maps().restore_regulars(&regulars, away, remember);
+        info!(clients = regulars.clients.len(), "restored the returning clients");
+    }
+    Ok(())
+}
+
 impl Saver {
     pub fn start(filter: &mut Filter) -> Self {
         let has_new_maps = filter.policy().serial == 0;
-        if has_new_maps
-            && path(filter).exists()
-            && let Err(error) = restore(filter)
-        {
-            warn!(cause = format!("{error:#}"), "starting without known sources");
-        }
+        let mut restore = |name, what, restore: fn(&Path, &mut Filter) -> Result<()>| {
+            let path = filter.config().state_dir.join(name);
+            if has_new_maps
+                && path.exists()
+                && let Err(error) = restore(&path, filter).context("the saved copy is unusable")
+            {
+                warn!(cause = format!("{error:#}"), "starting without {what}");
+            }
+        };
+        restore(KNOWN, "known sources", restore_known);
+        restore(RETURNING, "returning clients", restore_returning);
         Self(None)
     }
 }
 
 impl SavedCopy {
     fn save(&self) {
-        let (mut failing, knowledge) = (self.failing.lock(), self.maps.knowledge(self.seed));
-        let result = match knowledge.memos.is_empty() {
-            true => fs::remove_file(&self.path).or(Ok(())),
-            false => file::write(&self.path, &knowledge, Timestamp::now()),
+        let mut failing = self.failing.lock();
+        let (knowledge, regulars) =
+            (self.maps.knowledge(self.seed), self.maps.regulars(*self.remember.lock()));
+        let keep = |name, is_empty, write: &dyn Fn(&Path) -> Result<()>| {
+            let path = self.folder.join(name);
+            if is_empty { fs::remove_file(path).or(Ok(())) } else { write(&path) }
         };
-        if let Some(cause) = failing.news(&result) {
+        let known =
+            keep(KNOWN, knowledge.memos.is_empty(), &|path| file::write_known(path, &knowledge));
+        let is_empty = regulars.clients.is_empty() && regulars.habits.is_empty();
+        let returning =
+            keep(RETURNING, is_empty, &|path| file::write_returning(path, &regulars, self.seed));
+        if let Some(cause) = failing.news(&known.and(returning)) {
             warn!(cause, "a reboot would forget the known sources");
         }
     }
@@ -68,9 +97,16 @@ impl SavedCopy {
 
 impl Feature for Saver {
     fn follow(&mut self, event: Event, filter: &mut Filter) -> Result<()> {
+        let remember = filter.config().remember.get();
+        self.0.iter().for_each(|copy| *copy.remember.lock() = remember);
         if event == Event::Started {
-            let (maps, seed) = (filter.maps().clone(), filter.policy().seed);
-            let copy = SavedCopy { path: path(filter), maps, seed, failing: Mutex::default() };
+            let copy = SavedCopy {
+                folder: filter.config().state_dir.clone(),
+                maps: filter.maps().clone(),
+                seed: filter.policy().seed,
+                remember: remember.into(),
+                failing: Mutex::default(),
+            };
             background::repeat("saver", INTERVAL, self.0.insert(copy.into()), SavedCopy::save)?;
         } else if let Some(copy) = self.0.take_if(|_| event == Event::Stopping) {
             copy.save();

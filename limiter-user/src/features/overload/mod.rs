@@ -4,6 +4,7 @@
 mod conntrack;
 mod lookout;
 mod situation;
+mod tcp;
 
 pub use lookout::Lookout;
 
@@ -54,10 +55,20 @@ impl Report for Lookout {
             "What it is seen to take meanwhile",
             names().filter_map(|name| Some((labels!(service = name), taken(name)?))),
         );
+        let wait = |name: &String| {
+            let held = situation.overloads.iter().map(|it| (&it.service, it.waits));
+            let all = held.chain(situation.slow.iter().map(|it| (&it.service, it.waits)));
+            all.filter(|it| it.0 == name).filter_map(|it| Some(it.1?.wait_seconds)).reduce(f64::max)
+        };
+        scrape.add(
+            "service_wait_seconds",
+            "How long requests wait for a TCP service that is overloaded or slow",
+            names().filter_map(|name| Some((labels!(service = name), wait(name)?))),
+        );
         let is_slow = |name: &String| situation.slow.iter().any(|it| it.service == *name);
         scrape.add(
             "service_slow",
-            "1 while a service loses packets although its load has not grown",
+            "1 while a service is short of room, and refusing would not help",
             names().map(|name| (labels!(service = name), is_slow(name).into())),
         );
         Ok(())

@@ -14,7 +14,7 @@ use std::{
 use tracing::{info, warn};
 
 /// An overload is told as over so long after its last refusal, so that pulses are one overload.
-const QUIET: Time = 5 * SECOND;
+pub const QUIET: Time = 5 * SECOND;
 /// Losses are told once they have gone on for so long, without a pause of as much.
 const LASTING: Time = 2 * SECOND;
 const HOST: &str = "host";
@@ -80,13 +80,13 @@ impl From<&Local> for Counts {
 
 /// The first and the last time of something that keeps happening.
 #[derive(Clone, Copy, Default)]
-struct Run {
-    first: Time,
-    last: Time,
+pub struct Run {
+    pub first: Time,
+    pub last: Time,
 }
 
 impl Run {
-    fn note(&mut self, time: Time, longest_pause: Time) {
+    pub fn note(&mut self, time: Time, longest_pause: Time) {
         if time > self.last + longest_pause {
             self.first = time;
         }
@@ -106,6 +106,8 @@ pub struct Observer {
     host: (Run, Option<Overloaded>),
     /// By address and port: the refusals, and the losses while the load had not grown.
     services: BTreeMap<(Option<IpAddr>, u16), [Run; 2]>,
+    /// The same for TCP, with the visits that have failed.
+    tcp_services: BTreeMap<(IpAddr, u16), [Run; 2]>,
     /// By [`Helpless`]: the count at the last look, and the looks at which it had risen.
     unhelped: [(u64, Run); Helpless::ALL.len()],
 }
@@ -129,6 +131,13 @@ impl Observer {
             let mut runs = earlier.get(&key).copied().unwrap_or_default();
             observe_service(&sight, &mut runs, &mut situation, clock, now);
             self.services.insert(key, runs);
+        }
+        let earlier = std::mem::take(&mut self.tcp_services);
+        for sight in pressure.tcp.all.iter().filter_map(|service| service.sight(now)) {
+            let key = (sight.address.into(), sight.port);
+            let mut runs = earlier.get(&key).copied().unwrap_or_default();
+            super::tcp::observe(&sight, &mut runs, &mut situation, clock, now);
+            self.tcp_services.insert(key, runs);
         }
         self.observe_host(cpus, clock, now);
         situation.overloads.extend(self.host.1.clone().filter(|_| now < self.host.0.last + QUIET));
@@ -171,6 +180,7 @@ impl Observer {
             cause: if for_cpu >= for_conntrack { Cause::Cpu } else { Cause::Conntrack },
             since: clock.timestamp(self.host.0.first),
             enforced: !refusing.only_reports,
+            waits: None,
         });
     }
 }
@@ -202,10 +212,18 @@ fn observe_service(
             cause: if sight.cuts_delay { Cause::Queue } else { Cause::Loss },
             since: clock.timestamp(refusals.first),
             enforced: !sight.only_reports,
+            waits: None,
         });
     } else if losses.is_lasting(now) {
         let since = clock.timestamp(losses.first);
-        situation.slow.push(SlowService { service, address, packets_per_second, since });
+        situation.slow.push(SlowService {
+            service,
+            address,
+            packets_per_second,
+            since,
+            waits: None,
+            proxied: false,
+        });
     }
 }
 

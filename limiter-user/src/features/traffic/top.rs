@@ -5,11 +5,12 @@ use limiter_api::traffic::{Flow, Talker, Target, Top};
 use limiter_common::{
     outcome::{RuleId, Verdict},
     state::notes::Repeat,
+    wire::packet::kind,
 };
 use limiter_compile::name_of;
 use limiter_engine::Filter;
 use limiter_policy::{matcher::Protocol, network::Network};
-use limiter_shapes::{Seen, commonest};
+use limiter_shapes::{Seen, commonest, packets};
 use std::{hash::Hash, net::IpAddr};
 
 const SHOWN: usize = 20;
@@ -133,12 +134,18 @@ pub fn top(seen: &[Seen], seconds: f64, filter: &Filter) -> Top {
     let weight = |flow: Flow| {
         flow.refused() + if total.refused() < BUSY { flow.passed_per_second } else { 0.0 }
     };
+    // A forger cannot end a handshake, so such sources are real however many they are.
+    let refused = || seen.iter().filter(|it| it.outcome.reason.refuses());
+    let has_handshake =
+        |it: &&Seen| !it.is_stranger && matches!(it.shape.kind.into(), kind::TCP | kind::TCP_SYN);
+    let is_proven = 2.0 * packets(refused().filter(has_handshake)) > packets(refused());
     Top {
         estimated: true,
         window_seconds: seconds,
         total,
         repeats: repeats.flow(seconds),
         no_dominant_source: weight(total) >= BUSY
+            && !is_proven
             && sources.iter().all(|talker| weight(talker.flow) < DOMINANT * weight(total)),
         sources,
         subnets: talkers(&|address| grouping.subnet_of(address)),
