@@ -153,6 +153,10 @@ impl Host {
         });
     }
 
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
     pub fn cpu_seconds(&self) -> f64 {
         let clock = nix::time::ClockId::pid_cpu_clock_id(Pid::from_raw(self.pid() as i32)).unwrap();
         std::time::Duration::from(clock.now().unwrap()).as_secs_f64()

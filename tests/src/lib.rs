@@ -26,6 +26,7 @@ pub mod real_clients;
 pub mod sandbox;
 pub mod servers;
 pub mod simulated;
+pub mod site;
 pub mod traffic;
 pub mod trial;
 pub mod tunnel;

@@ -14,13 +14,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-fn listening(namespace: &Namespace, port: u16, server: Process) -> Process {
+pub(crate) fn listening(namespace: &Namespace, port: u16, server: Process) -> Process {
     let port = format!(":{port} ");
     wait_until(&format!("{port} is open"), || namespace.run("ss -ltun").contains(&port));
     server
 }
 
-fn path(host: &Host, name: &str) -> String {
+pub(crate) fn path(host: &Host, name: &str) -> String {
     host.files.path(name).display().to_string()
 }
 
@@ -30,12 +30,18 @@ fn number_after(text: &str, label: &str) -> f64 {
     rest.split_whitespace().next().unwrap().parse().unwrap()
 }
 
-/// A certificate that signs itself, and its key.
+pub(crate) const ELLIPTIC: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
+
 fn certificate(host: &Host) -> [String; 2] {
+    certificate_by(host, ELLIPTIC)
+}
+
+/// A certificate that signs itself, and its key of this kind.
+pub(crate) fn certificate_by(host: &Host, kind: &str) -> [String; 2] {
     let [certificate, key] = ["certificate", "key"].map(|name| path(host, name));
     if !host.files.path("key").exists() {
         host.wire.host.run(&format!(
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
+            "openssl req -x509 -newkey {kind} -nodes -subj /CN=test -addext basicConstraints=CA:FALSE \
              -addext subjectAltName=IP:192.0.2.1,DNS:localhost -out {certificate} -keyout {key}"
         ));
     }
@@ -68,15 +74,18 @@ pub fn resolve(host: &Host, rate: u32, seconds: u32) -> f64 {
     number_after(&report, "Queries completed:") / number_after(&report, "Queries sent:")
 }
 
+pub(crate) fn nginx_folders(host: &Host) -> String {
+    let kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+    kinds.map(|it| format!("{it}_temp_path {};", path(host, ""))).concat()
+}
+
 pub fn nginx(host: &Host, namespace: &Namespace, connections: u32) -> Process {
     let folder = path(host, "");
     host.files.write("index.html", [b'x'; 20_000]);
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|it| format!("{it}_temp_path {folder};"));
     let settings = format!(
         "daemon off; master_process off; pid {folder}pid; error_log stderr; events {{ worker_connections {connections}; }}
          http {{ access_log off; {} server {{ listen 80; root {folder}; }} }}",
-        temporary.concat()
+        nginx_folders(host)
     );
     let server = namespace.spawn(&format!("nginx -c {}", host.files.write("nginx.conf", settings)));
     listening(namespace, 80, server)

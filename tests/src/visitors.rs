@@ -6,16 +6,11 @@ use crate::{
     seconds,
     traffic::{Sender, be_urgent, repeat_during},
 };
-use nix::sys::{
-    socket::{
-        self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, SockaddrIn,
-        sockopt::SendTimeout,
-    },
-    time::TimeVal,
-};
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
+use socket2::{Domain, Socket, Type};
 use std::{
     io::{Read, Write},
-    net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream},
+    net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream},
     os::fd::AsRawFd,
     sync::{
         Arc, Once,
@@ -71,12 +66,14 @@ impl Drop for WebServer {
 
 /// Call it inside the client's namespace.
 pub fn connect_from(source: Ipv4Addr, server: SocketAddrV4) -> Option<TcpStream> {
-    let fd = socket::socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)
-        .unwrap();
-    socket::setsockopt(&fd, SendTimeout, &TimeVal::new(1, 0)).unwrap();
-    socket::bind(fd.as_raw_fd(), &SockaddrIn::from(SocketAddrV4::new(source, 0))).unwrap();
-    socket::connect(fd.as_raw_fd(), &SockaddrIn::from(server)).ok()?;
-    Some(fd.into())
+    connect_within(source.into(), server.into(), PATIENCE)
+}
+
+pub fn connect_within(source: IpAddr, server: SocketAddr, time: Duration) -> Option<TcpStream> {
+    let socket = Socket::new(Domain::for_address(server), Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::new(source, 0).into()).unwrap();
+    socket.connect_timeout(&server.into(), time).ok()?;
+    Some(socket.into())
 }
 
 /// Call it inside the client's namespace. Says whether the whole page came.

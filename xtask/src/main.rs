@@ -86,7 +86,7 @@ fn cargo_as_root<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
 }
 
 fn demo(sh: &Shell, _: &[String]) -> Result<()> {
-    programs::install(sh, &[programs::IP, programs::ETHTOOL])?;
+    programs::install(sh, &[programs::IP, programs::ETHTOOL, programs::NGINX, programs::GUNICORN])?;
     cmd!(sh, "cargo build --locked").run()?;
     Ok(cargo_as_root(sh, "run")?.args(["--quiet", "--bin", "demo"]).run()?)
 }

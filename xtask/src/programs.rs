@@ -14,6 +14,9 @@ const SERVICE_HELPERS: [&str; 4] =
 pub const IP: Program = ("ip", "iproute2");
 pub const ETHTOOL: Program = ("ethtool", "ethtool");
 const BPFTOOL: Program = ("bpftool", "bpftool");
+pub const NGINX: Program = ("nginx", "nginx-light");
+pub const GUNICORN: Program = ("gunicorn", "gunicorn");
+const APACHE: Program = ("apache2", "apache2-bin");
 pub const FOR_TESTS: &[Program] = &[
     IP,
     ("iperf3", "iperf3"),
@@ -32,7 +35,7 @@ pub const FOR_TESTS: &[Program] = &[
     ("strace", "strace"),
     ("nft", "nftables"),
     ("nsd", "nsd"),
-    ("nginx", "nginx-light"),
+    NGINX,
     ("dig", "bind9-dnsutils"),
     ("openvpn", "openvpn"),
     ("jsonschema", "python3-jsonschema"),
@@ -44,6 +47,10 @@ pub const FOR_SLOW_TESTS: &[Program] = &[
     ("gobgpd", "gobgpd"),
     ("exabgp", "exabgp"),
     ("bird", "bird2"),
+    GUNICORN,
+    APACHE,
+    ("sshd", "openssh-server"),
+    ("ssh", "openssh-client"),
 ];
 pub const FOR_BENCHMARK: &[Program] = &[
     IP,
@@ -55,7 +62,10 @@ pub const FOR_BENCHMARK: &[Program] = &[
     ("openssl", "openssl"),
     ("nsd", "nsd"),
     ("dnsperf", "dnsperf"),
-    ("nginx", "nginx-light"),
+    NGINX,
+    GUNICORN,
+    APACHE,
+    ("php", "php-fpm"),
     ("wrk", "wrk"),
     ("caddy", "caddy"),
     ("gtlsclient", "ngtcp2-client"),

@@ -4,4 +4,5 @@
 pub mod honest;
 mod overload;
 pub mod shedding;
+mod sites;
 pub mod standing;

@@ -6,6 +6,7 @@ use limiter_tests::{
     game::{Play, Server, Setup},
     kernel::one_rule,
     seconds,
+    site::scenes::{self, MEASURED, NEWCOMERS},
     traffic::{Receiver, Sender, on_two_cpus},
     visitors::{
         VISITORS, WebServer, during_spoofed_flood, fetch_page, open_to_visitors, real_syn, visit,
@@ -18,6 +19,7 @@ const POLITE: &str = "203.0.113.5";
 fn main() {
     println!("Two network namespaces, joined by a veth named wan.\n");
     players();
+    site_under_bots();
     limits_by_hand();
     first_time_visitors();
 }
@@ -43,6 +45,22 @@ fn players() {
             .filter(|line| line.starts_with("overload"))
             .for_each(|line| println!("  {line}"));
     }
+}
+
+fn site_under_bots() {
+    println!(
+        "\nA site can serve 200 requests a second, and gets 20 bots with 50 connections each. This takes a minute."
+    );
+    let scene = &scenes::bots()[0].1;
+    let play = |how, config: Option<&str>| {
+        let served = scene.play(&config.map_or_else(Host::default, Host::running), |_| {});
+        let share = served.share(NEWCOMERS, MEASURED) * 100.0;
+        println!("  {how}, {share:.0}% of first-time visitors have their page within two seconds.");
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| play("With no filter", None));
+        scope.spawn(|| play("With no configuration", Some("")));
+    });
 }
 
 fn limits_by_hand() {

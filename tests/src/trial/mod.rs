@@ -6,6 +6,7 @@ mod live;
 mod model;
 
 pub use live::Stage;
+pub use model::builtin_simulator;
 
 use crate::frame::scattered;
 use fastrand::Rng;

@@ -33,6 +33,10 @@ static BUILTIN: LazyLock<Box<Policy>> = LazyLock::new(|| {
     compile_offline(&parse(&format!("max-sources = {MAX_SOURCES}")), NonZeroU64::MIN).unwrap().0
 });
 
+pub fn builtin_simulator() -> Simulator<'static> {
+    Simulator::new(&BUILTIN, &[], Sizes::for_sources(MAX_SOURCES))
+}
+
 /// One socket, and the worker that reads it.
 struct Worker<'a> {
     server: &'a Server,
@@ -131,8 +135,7 @@ impl Trial {
         let mut model = Model {
             trial: self,
             workers: self.servers.iter().enumerate().map(workers).collect(),
-            simulator: is_filtered
-                .then(|| Simulator::new(&BUILTIN, &[], Sizes::for_sources(MAX_SOURCES))),
+            simulator: is_filtered.then(builtin_simulator),
             bytes,
             plain,
             heard: Heard::expecting(self, &arrivals),

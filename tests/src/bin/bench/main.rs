@@ -20,6 +20,7 @@ mod search;
 mod series;
 mod shedding;
 mod shortage;
+mod sites;
 mod tunnels;
 mod visitors;
 
@@ -36,6 +37,11 @@ fn main() {
         ("harm", harm::run),
         ("real-floods", real_floods::services),
         ("full-cpu", real_floods::full_cpu),
+        ("bots", sites::bots),
+        ("swarms", sites::swarms),
+        ("cunning-bots", sites::cunning),
+        ("busy-sites", sites::honest),
+        ("site-harm", sites::harm),
         ("peace", peace::run),
         ("shortage", shortage::run),
         ("search", search::run),
