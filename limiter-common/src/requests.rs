@@ -210,7 +210,7 @@ fn open(
     let (busyness, occasions) = (client.busyness(), client.occasions()?);
     let is_visit = busyness.connections() == 0 && busyness.owes_nothing(cpu.now.time);
     let is_familiar = segment.is_known != 0 || occasions.is_returning();
-    let visitor = u64::from(is_visit) * is::VISIT | u64::from(is_familiar) * is::FAMILIAR;
+    let visitor = (u64::from(is_visit) * is::VISIT) | (u64::from(is_familiar) * is::FAMILIAR);
     place.set(Connection::new(key, index, segment.now).with(is::OPEN | visitor));
     let is_first = !is_familiar && occasions.is_none();
     let charge = events::note_opening(service, visitor, is_first.into(), segment.lot);

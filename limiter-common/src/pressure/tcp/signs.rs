@@ -177,7 +177,6 @@ fn judge_visits(service: &TcpService, now: u64) -> bool {
     let failing = u64::from(all_fail || familiar_fail) * (1 + u64::from(service.is_troubled()));
     memory.failing.set(failing);
     if failing == 2 {
-        memory.last_failure.set(now);
         take_measures(service, now);
     }
     if familiar_fail && now < terms.holds_until.get() {
@@ -198,11 +197,15 @@ fn forget_visits(memory: &Memory) {
 fn take_measures(service: &TcpService, now: u64) -> bool {
     let TcpService { terms, memory, .. } = service;
     let unjudged = &memory.unjudged;
-    // Only those who hold slots are hit by this, so they are the proof that the load has grown.
-    let stands_still = unjudged.get(Count::LateAnswers) == 0;
+    // The visits of scanners and health checks fail too, but leave no request waiting.
+    let is_unanswered = unjudged.get(Count::Requests) >= unjudged.get(Count::Answers) + WITNESSES;
+    if is_unanswered || unjudged.get(Count::LateAnswers) >= WITNESSES {
+        memory.last_failure.set(now);
+    }
+    let stands_still = is_unanswered && unjudged.get(Count::LateAnswers) == 0;
     if stands_still || without_slot(unjudged) >= WITNESSES {
         terms.saves_slots_until.set(now + SLOTS_LINGER);
-        terms.frees_slots_until.set(now + FREEING);
+        terms.frees_slots_until.set(memory.has_grown.get() * (now + FREEING));
     }
     let is_long = now > terms.trouble_began.get() + RECONNECTING;
     // A few visits more than usual may be chance, unless the whole trouble has had them.
