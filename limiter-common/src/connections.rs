@@ -4,8 +4,8 @@
 use crate::{
     conversations,
     cpu::Local,
-    outcome::RuleId,
-    policy::{Policy, rule::Rule},
+    outcome::{MAX_RULES, RuleId},
+    policy::{Policy, contents::Contents, rule::Rule, rule_bit::RuleBit},
     state::{
         flow::{Flow, State},
         hash::Hash,
@@ -18,6 +18,7 @@ use crate::{
         packet::{ACK, Packet, RST, kind},
     },
 };
+use limiter_macros::verified_once;
 
 /// The rule that limits the packet's connection, if there is one.
 #[inline(always)]
@@ -27,8 +28,43 @@ pub fn limiting_rule<'a>(
     policy: &'a Policy,
     now: Time,
 ) -> Option<&'a Rule> {
-    let rule = policy.rule(policy.matchers.first_match_as(kind::TCP_SYN, packet, named_by), now);
+    let rules = policy.matchers.matching(kind::TCP_SYN, packet, named_by);
+    let rule = policy.rule(RuleBit::first_of(tightest_cap(policy, rules, now)), now);
     (rule.max_connections != 0).then_some(rule)
+}
+
+/// A connection is counted only once, so of its added rules and its last one, the lowest cap that is
+/// enforced takes it. Gives that rule's bit, or zero.
+#[verified_once]
+fn tightest_cap(policy: &Policy, rules: u64, now: Time) -> u64 {
+    let matchers = &policy.matchers;
+    let mut left = rules & (matchers.foreseeable | matchers.with_max_connections);
+    let mut tightest = 0;
+    for _ in 0..MAX_RULES {
+        let rule = RuleBit::first_of(left).mask();
+        let is_in_force = is_in_force(&matchers.contents, rule, now);
+        tightest = tighter_cap(policy, tightest, rule * u64::from(is_in_force), now);
+        left &= !rule;
+        if left == 0 || is_in_force & (rule & matchers.contents.non_final == 0) {
+            break;
+        }
+    }
+    tightest
+}
+
+#[verified_once]
+fn is_in_force(contents: &Contents, rule: u64, now: Time) -> bool {
+    rule & contents.conditional == 0
+        || now < contents.conditions[RuleBit::first_of(rule).index()].until
+}
+
+#[verified_once]
+fn tighter_cap(policy: &Policy, first: u64, second: u64, now: Time) -> u64 {
+    let looseness = |bit| {
+        let rule = policy.rule(RuleBit::first_of(bit), now);
+        (rule.max_connections == 0, rule.observes.is_set(), rule.max_connections)
+    };
+    if looseness(second) < looseness(first) { second } else { first }
 }
 
 /// The owner of the account in which a source's connections are counted.

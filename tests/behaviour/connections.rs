@@ -55,6 +55,21 @@ fn counted(host: &Host) -> u64 {
     host.json(&format!("inspect {HOARDER}"))["rules"][0]["connections"].as_u64().unwrap()
 }
 
+#[test]
+fn an_added_rule_lowers_the_cap_for_its_time_and_never_raises_it() {
+    let mut host = host(&one_rule("protocol = 'tcp'\nmax-connections = 8"));
+    let _nginx = nginx(&host, &host.wire.host);
+    host.cli("rule add wide --protocol tcp --ports 80 --max-connections 100");
+    assert_eq!(hoard(&host, 12, 100.0).len(), 8);
+    wait_until("all are given back", || held(&host.wire.host) == 0);
+    host.cli("rule add narrow --protocol tcp-syn --ports 80 --max-connections 3 --for 5s");
+    let kept = hoard(&host, 12, 100.0);
+    assert_eq!((kept.len(), counted(&host)), (3, 3));
+    host.stop(Signal::SIGKILL);
+    thread::sleep(seconds(5.0));
+    assert!(connect(&host).is_some());
+}
+
 fn assert_a_hoarder_is_held(host: &Host, server: &Namespace) {
     let _nginx = nginx(host, server);
     for resets in [false, true] {

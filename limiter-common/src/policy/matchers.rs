@@ -21,6 +21,7 @@ pub struct Matchers {
     pub any_destination: u64,
     /// The rules that [`Self::first_match_as`] may pick, since it has no packet to look into.
     pub foreseeable: u64,
+    pub with_max_connections: u64,
     /// The rules that are not final, and those that match on contents.
     pub needs_closer_look: u64,
     pub kinds: [u64; kind::COUNT],

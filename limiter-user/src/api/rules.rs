@@ -61,8 +61,13 @@ async fn add(caller: Caller, Path(name): Path<Name>, Json(request): Json<AddRule
         let (done, added, change) = plan_addition(filter, name, request)?;
         filter.rehearse(change).map_err(explain_cut)?;
         let AddedRule { rule, expires, instead, .. } = added;
-        let json = Some(serde_json::to_value(&rule)?);
-        let content = Content { expires, rule: json, instead, ..fleet::typed_here(filter, force)? };
+        let mut json = serde_json::to_value(&rule)?;
+        if rule.max_connections.is_some() {
+            // A host on 0.3.0 would let such a rule replace the others. This key makes it refuse the rule.
+            json["overload"] = serde_json::to_value(rule.overload)?;
+        }
+        let content =
+            Content { expires, rule: Some(json), instead, ..fleet::typed_here(filter, force)? };
         Ok((done, vec![(Subject::Rule(rule.name), Some(content))]))
     });
     publishing.await
@@ -82,7 +87,7 @@ fn plan_addition(
     if rule.only_passes() {
         done.warnings.push(
             "the rule has no budget, so all that it matches passes, whatever the later rules say\n  \
-             try: --action drop, --rate, --total or --overload"
+             try: --action drop, --rate, --total, --max-connections or --overload"
                 .to_owned(),
         );
     }

@@ -64,6 +64,9 @@ pub struct AddRule {
     /// The budget of all sources together
     #[arg(long, value_name = "RATE")]
     pub total: Option<Rate>,
+    /// The open TCP connections that one source may hold
+    #[arg(long, value_name = "N")]
+    pub max_connections: Option<std::num::NonZeroU32>,
     /// What to do when its packets find no room [default: as the rules behind it say]
     #[arg(long)]
     pub overload: Option<Overload>,
@@ -117,6 +120,7 @@ impl AddRule {
             action: self.action,
             per_source: self.rate.map(budget),
             total: self.total.map(budget),
+            max_connections: self.max_connections,
             overload: self.overload,
             ..Rule::named(name)
         }

@@ -31,6 +31,9 @@ pub fn fill(matchers: &mut Matchers, rules: &[Rule], clock: Clock) -> Result<()>
         } else if matchers.contents.users & bit == 0 || rule.challenge() != Challenge::None {
             matchers.foreseeable |= bit;
         }
+        if rule.max_connections.is_some() {
+            matchers.with_max_connections |= bit;
+        }
         if rule.from.is_none() {
             matchers.any_source |= bit;
         }

@@ -212,6 +212,7 @@ impl Rule {
             && self.budgets().next().is_none()
             && self.mode == Mode::Enforce
             && self.overload.is_none()
+            && self.max_connections.is_none()
     }
 
     pub fn sends_replies(&self) -> bool {
