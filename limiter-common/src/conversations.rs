@@ -138,7 +138,7 @@ pub fn learn(
         sent.numbers =
             u64::from(packet.sequence(frame)) << 32 | u64::from(packet.acknowledged(frame));
         sent.tcp_flags = packet.tcp_flags.into();
-        sent.has_data = (packet.tcp_payload_start(frame) < packet.transport_end).into();
+        sent.has_data = (packet.tcp_payload_len(frame) != 0).into();
         let flags = packet.tcp_flags as u8;
         // The reset that answers a SYN has the sequence number zero.
         if flags & ACK != 0 && (flags & SYN != 0 || flags & RST != 0 && sent.numbers >> 32 == 0) {

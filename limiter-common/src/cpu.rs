@@ -8,7 +8,7 @@ use crate::{
         kernel::{Fill, Queue},
         rank::Rank,
         ring::Ring,
-        tcp::events::Segment,
+        tcp::{events::Segment, service::Asker},
     },
     sample::Sampler,
     state::{
@@ -54,8 +54,8 @@ pub struct Local {
     pub last_rule: RuleBit,
     pub rules_left: u64,
     pub lowest: Lowest,
-    /// For a TCP service: the packet's [`Rank`] there, and the packet as it is followed.
-    pub rank_at_service: u64,
+    /// For a TCP service: how the packet's source stands there, and the packet as it is followed.
+    pub asker: Asker,
     pub segment: Segment,
     pub ring: Ring,
 
@@ -89,9 +89,14 @@ impl Local {
     /// A number that this packet draws. No sender knows the clock well enough to foresee it.
     #[inline(always)]
     pub fn lot(&self) -> u32 {
-        (self.ring.seen.wrapping_add(self.now.time).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32)
-            as u32
+        lot(self.ring.seen.wrapping_add(self.now.time))
     }
+}
+
+/// Spreads numbers that lie close together.
+#[inline(always)]
+pub fn lot(number: u64) -> u32 {
+    (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
 }
 
 /// The lowest rank that each thing admits which the packet needs.
@@ -130,7 +135,9 @@ pub struct Sender {
     pub watch: u64,
     pub fill: Fill,
     /// One more than the index of the TCP service that may refuse the packet, or zero.
-    pub tcp_service: u64,
+    pub tcp_service: u32,
+    /// Set if the packet is turned into a reset.
+    pub is_reset: Flag,
     /// Every packet has a regular's rank unless room is short.
     pub rank: Rank,
     pub is_under_pressure: Flag,

@@ -255,6 +255,7 @@ fn ask_service(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Acti
     let observed = case.only_reports(cpu);
     case.note_refusal_by_tcp_service(observed, cpu);
     cpu.sender.count_as(Outcome { rule: case.rule.id, reason: Reason::Overload, observed });
+    cpu.sender.is_reset = (!observed && way == Action::Reset).into();
     if observed { Action::GoOn } else { way }
 }
 

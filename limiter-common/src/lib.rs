@@ -36,4 +36,4 @@ pub mod wire;
 pub mod word;
 
 /// Version of everything kept in pinned maps. Raise it when a layout or its meaning changes.
-pub const LAYOUT_VERSION: u32 = 15;
+pub const LAYOUT_VERSION: u32 = 16;

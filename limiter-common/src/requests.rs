@@ -3,7 +3,7 @@
 use crate::{
     address::Address,
     conversations,
-    cpu::Local,
+    cpu::{Local, lot},
     outcome::Reason,
     policy::{Policy, rule::Overload},
     pressure::{
@@ -12,7 +12,7 @@ use crate::{
             TcpServices,
             busy::{Busyness, Charge},
             connection::{Connection, ConnectionPlace, is},
-            events::{self, Segment},
+            events::{self, Segment, by},
             service::TcpService,
             signs::look_at_service,
         },
@@ -27,9 +27,10 @@ use crate::{
     time::{MILLISECOND, Now},
     wire::{
         frame::Frame,
-        packet::{ACK, FIN, Packet, RST, SYN, kind},
+        packet::{ACK, Packet, RST, SYN, kind},
     },
 };
+use bytemuck::Zeroable;
 use core::hint::cold_path;
 
 /// A subnet is charged this part of what its strangers wait.
@@ -50,13 +51,13 @@ pub struct Client<'a, T> {
 impl<T: Tables> Client<'_, T> {
     #[inline(always)]
     fn account(&self) -> Option<Account<'_>> {
-        self.tables.account(self.policy, self.source, Salt(self.service.id().0))
+        self.tables.account(self.policy, self.source, self.service.salt())
     }
 
     #[inline(always)]
     fn subnet_account(&self) -> Option<Account<'_>> {
         let subnet = self.policy.hash(self.policy.subnet_of(*self.address));
-        self.tables.account(self.policy, subnet, Salt(self.service.id().0 | OF_SUBNET))
+        self.tables.account(self.policy, subnet, Salt(self.service.salt().0 | OF_SUBNET))
     }
 
     #[inline(always)]
@@ -90,6 +91,13 @@ impl<T: Tables> Client<'_, T> {
         Some(())
     }
 
+    /// For a `pause` between two tries that were refused, or the first pause to come. A familiar source pays
+    /// nothing, or one refusal would keep it busy for good.
+    #[inline(always)]
+    pub fn charge_refusal(&self, pause: u64, is_familiar: bool, bits: Charge) {
+        self.charge(Charge::wait(pause).only_if(!is_familiar).and(Charge::REFUSED).and(bits));
+    }
+
     #[inline(always)]
     fn charge_subnet(&self, charge: Charge) -> Option<()> {
         let part = Some(charge.waited() / SUBNETS_PART).filter(|&part| part != 0)?;
@@ -109,36 +117,27 @@ pub fn look_if_due(services: &TcpServices, service: &TcpService, now: u64) {
 }
 
 #[inline(always)]
-fn segment(packet: &Packet, frame: &impl Frame, key: Hash, source: Hash, now: &Now) -> Segment {
-    let start = packet.tcp_payload_start(frame);
-    let lot =
-        (now.time ^ key.0 ^ u64::from(packet.sequence(frame))).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let len = packet.transport_end.saturating_sub(start).into();
-    Segment { source, now: now.time / MILLISECOND, len, start: 0, lot: lot >> 32, is_known: 0 }
+fn segment(packet: &Packet, frame: &impl Frame, key: Hash, now: &Now) -> Segment {
+    Segment {
+        now: now.time / MILLISECOND,
+        len: packet.tcp_payload_len(frame),
+        lot: lot(now.time ^ key.0 ^ u64::from(packet.sequence(frame))),
+        ending: packet.tcp_ending().into(),
+        ..Segment::zeroed()
+    }
 }
 
-/// The data and the end of an open connection, in either direction.
 #[inline(always)]
 fn follow(
     place: &ConnectionPlace,
     segment: &mut Segment,
     (packet, frame): (&Packet, &impl Frame),
     service: &TcpService,
-    [is_own, ends]: [bool; 2],
 ) -> Charge {
-    let mut charge = Charge::NONE;
     if segment.len >= 4 && place.get().turns() <= 1 {
-        segment.start = frame.word(packet.tcp_payload_start(frame)).into();
+        segment.start = frame.word(packet.tcp_payload_start(frame));
     }
-    if segment.len != 0 && !is_own {
-        charge = events::note_request(place, service, segment);
-    } else if segment.len != 0 && (place.get().has(is::WAITING) || !place.get().has(is::SETTLED)) {
-        charge = events::note_answer(place, service, segment);
-    }
-    if ends {
-        charge = charge.and(events::note_end(place, service, segment, is_own.into()));
-    }
-    charge
+    events::follow(place, service, segment)
 }
 
 /// Whether a packet that reaches the host is for [`note_incoming`]. The allowlist's load is no reason
@@ -162,33 +161,41 @@ pub fn note_incoming(
     if packet.kind == kind::TCP_SYN {
         let service = services.at(services.index_of(ServiceId::of(packet, policy))?);
         look_if_due(services, service, cpu.now.time / MILLISECOND);
-        service.count_syn(false, cpu.lot().into());
+        service.count_syn(false, cpu.lot());
         return None;
     }
     let (flows, key) = conversations::find(packet, policy, tables)?;
     let set = tables.connections(key.accepted)?;
-    cpu.segment = segment(packet, frame, key.accepted, cpu.sender.source, &cpu.now);
-    cpu.segment.is_known = cpu.sender.visitor.is_well_known().into();
-    let place = match set.find(key.accepted).filter(|it| it.get().has(is::OPEN | is::CLOSED)) {
+    let place = set.find(key.accepted).filter(|it| it.get().has(is::FOLLOWED | is::CLOSED));
+    let has_data = packet.tcp_payload_len(frame) != 0;
+    (place.is_none() || has_data || packet.tcp_ending() != 0).then_some(())?;
+    cpu.segment = Segment {
+        source: cpu.sender.source,
+        is_known: cpu.sender.visitor.is_well_known().into(),
+        ..segment(packet, frame, key.accepted, &cpu.now)
+    };
+    if cpu.sender.is_reset.is_set() {
+        (cpu.segment.ending, cpu.segment.sender) = (RST.into(), by::FILTER);
+    }
+    let place = match place {
         Some(place) => place,
         None => {
             cold_path();
             // A forger cannot end a handshake.
             let conversation =
                 flows::conversation(flows, &key, packet.acknowledged(frame), cpu.now.second);
-            let flags = packet.tcp_flags as u8 & (ACK | FIN | RST | SYN);
-            (conversation == Conversation::Established && flags == ACK).then_some(())?;
+            let opens = packet.tcp_flags as u8 & (ACK | RST | SYN) == ACK
+                && (has_data || packet.tcp_ending() == 0);
+            (conversation == Conversation::Established && opens).then_some(())?;
             let place = set.place_for(key.accepted, cpu.segment.now)?;
             open(place, key.accepted, packet, policy, tables, cpu)?;
             place
         }
     };
-    // A refused segment that still reaches the host has become a reset.
-    let ends = packet.tcp_flags as u8 & (FIN | RST) != 0 || cpu.sender.outcome.is_dropped();
-    ((ends || cpu.segment.len != 0) && place.get().has(is::OPEN)).then_some(())?;
+    (cpu.segment.len | cpu.segment.ending != 0 && place.get().has(is::FOLLOWED)).then_some(())?;
     let service = services.at(place.get().service());
     look_if_due(services, service, cpu.segment.now);
-    let charge = follow(place, &mut cpu.segment, (packet, frame), service, [false, ends]);
+    let charge = follow(place, &mut cpu.segment, (packet, frame), service);
     let (address, source) = (&packet.source, cpu.sender.source);
     Client { address, source, service, policy, tables, now: &cpu.now }.charge(charge)
 }
@@ -211,7 +218,9 @@ fn open(
     let is_visit = busyness.connections() == 0 && busyness.owes_nothing(cpu.now.time);
     let is_familiar = segment.is_known != 0 || occasions.is_returning();
     let visitor = (u64::from(is_visit) * is::VISIT) | (u64::from(is_familiar) * is::FAMILIAR);
-    place.set(Connection::new(key, index, segment.now).with(is::OPEN | visitor));
+    place.set(
+        Connection::new(key, index, segment.now).with(is::OPEN | is::HOLDING_A_SLOT | visitor),
+    );
     let is_first = !is_familiar && occasions.is_none();
     let charge = events::note_opening(service, visitor, is_first.into(), segment.lot);
     // A source that does not wait for its answers would be charged only once they come.
@@ -236,18 +245,20 @@ pub fn note_outgoing(
 ) -> Option<()> {
     let (services, key) = (&tables.pressure()?.tcp, conversations::key_of_sent(packet, policy));
     let place = tables.connections(key.accepted)?.find(key.accepted);
-    let segment = &mut segment(packet, frame, key.accepted, Hash(0), now);
+    let segment = &mut Segment { sender: by::SERVICE, ..segment(packet, frame, key.accepted, now) };
     if packet.tcp_flags as u8 & SYN != 0 {
         // The ports may have been those of an earlier connection.
-        place.filter(|it| !it.get().has(is::OPEN)).inspect(|it| it.set(Connection::default()));
+        place
+            .filter(|it| !it.get().has(is::HOLDING_A_SLOT))
+            .inspect(|it| it.set(Connection::default()));
         let id = ServiceId::new(policy.hash(packet.source), packet.source_port);
         services.at(services.index_of(id)?).count_syn(true, segment.lot);
         return None;
     }
-    let place = place.filter(|it| it.get().has(is::OPEN))?;
+    let place =
+        place.filter(|it| it.get().has(is::FOLLOWED) && segment.len | segment.ending != 0)?;
     let service = services.at(place.get().service());
-    let ends = packet.tcp_flags as u8 & (FIN | RST) != 0;
-    let charge = follow(place, segment, (packet, frame), service, [true, ends]);
+    let charge = follow(place, segment, (packet, frame), service);
     (charge != Charge::NONE).then_some(())?;
     let (address, source) = (&packet.destination, policy.hash_source(packet.destination));
     let client = Client { address, source, service, policy, tables, now };

@@ -9,6 +9,18 @@ pub struct Word(AtomicU64);
 // SAFETY: a `Word` is a `u64` in memory, for which zero is valid.
 unsafe impl bytemuck::Zeroable for Word {}
 
+/// Sets all of `value` to zero, while other CPUs may use it.
+///
+/// # Safety
+/// `T` must consist of words alone, without padding.
+#[inline(always)]
+pub unsafe fn clear_words<T>(value: &T) {
+    let first = core::ptr::from_ref(value).cast::<Word>();
+    // SAFETY: the caller vouches for the words.
+    let words = unsafe { core::slice::from_raw_parts(first, size_of::<T>() / size_of::<Word>()) };
+    words.iter().for_each(|word| word.set(0));
+}
+
 impl Word {
     /// Writes only if that is news, so that CPUs keep sharing the cache line.
     #[inline(always)]

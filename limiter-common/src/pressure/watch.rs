@@ -11,7 +11,7 @@ use crate::{
     address::Address,
     state::{hash::Hash, shortage::Shortage},
     time::{LONGEST_TICK, MILLISECOND, SECOND, Time},
-    word::Word,
+    word::{Word, clear_words},
 };
 use bytemuck::Zeroable;
 use limiter_macros::verified_once;
@@ -247,10 +247,8 @@ impl Watch {
 
 #[verified_once]
 fn clear_watch(watch: &Watch) -> bool {
-    const WORDS: usize = size_of::<Watch>() / size_of::<Word>();
     // SAFETY: a watch consists of words alone, and has no padding.
-    let words = unsafe { &*core::ptr::from_ref(watch).cast::<[Word; WORDS]>() };
-    words.iter().for_each(|word| word.set(0));
+    unsafe { clear_words(watch) };
     watch.lift_limits();
     true
 }

@@ -46,7 +46,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         if now < tcp_until {
             self.find_tcp_service(pressure, cpu);
         }
-        cpu.sender.watch | cpu.sender.tcp_service != 0
+        cpu.sender.watch | u64::from(cpu.sender.tcp_service) != 0
             || now < cpu.ring.ranks_until.max(conntrack_until)
     }
 

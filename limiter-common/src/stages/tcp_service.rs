@@ -12,17 +12,15 @@ use crate::{
         tcp::{
             busy::Charge,
             connection::{Connection, ConnectionPlace, is},
-            service::{Asking, BUSY_AS_USUAL, TcpService},
+            events,
+            service::{Asker, Asking},
         },
     },
     requests::{Client, look_if_due},
     state::{flows::Conversation, standing::Standing},
     tables::Tables,
     time::MILLISECOND,
-    wire::{
-        packet::{FIN, RST, kind},
-        received::Received,
-    },
+    wire::{packet::kind, received::Received},
 };
 use core::hint::black_box;
 
@@ -38,7 +36,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         let packet = self.packet;
         let may_be_refused = match packet.kind {
             kind::TCP_SYN => true,
-            kind::TCP => packet.tcp_payload_start(self.frame) < packet.transport_end,
+            kind::TCP => packet.tcp_payload_len(self.frame) != 0,
             kind::UDP => packet.begins_quic(self.frame).then_some(true)?,
             _ => return None,
         };
@@ -46,7 +44,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         let service = pressure.tcp.at(index);
         service.is_watched(cpu.now.time / MILLISECOND).then_some(())?;
         cpu.sender.note_shortage(service.note_shortage(&cpu.now));
-        cpu.sender.tcp_service = u64::from(may_be_refused) * (index + 1);
+        cpu.sender.tcp_service = u32::from(may_be_refused) * (index as u32 + 1);
         Some(())
     }
 
@@ -54,101 +52,92 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     #[inline(always)]
     pub fn refusal_by_tcp_service(&self, cpu: &mut Local) -> Option<Action> {
         let services = &self.tables.pressure()?.tcp;
-        let (service, now) = (services.at(cpu.sender.tcp_service - 1), cpu.now.time / MILLISECOND);
+        let (service, now) =
+            (services.at(u64::from(cpu.sender.tcp_service) - 1), cpu.now.time / MILLISECOND);
         look_if_due(services, service, now);
         let key = conversations::key_of(self.packet, self.policy).accepted;
         let set = self.tables.connections(key)?;
         let connection = set.find(key).map(ConnectionPlace::get).unwrap_or_default();
-        let is_new = self.packet.kind != kind::TCP;
-        let is_known = cpu.sender.visitor.is_well_known();
+        let asking = self.asking(connection, cpu)?;
+        let may_reset = self.packet.kind == kind::TCP
+            && self.packet.tcp_ending() == 0
+            && service.frees_slots(now);
+        (asking != Asking::Nothing || may_reset).then_some(())?;
+
         let (address, source) = (&self.packet.source, cpu.sender.source);
-        let client = Client {
-            address,
-            source,
-            service,
-            policy: self.policy,
-            tables: self.tables,
-            now: &cpu.now,
-        };
-        let is_asked = match self.packet.kind {
-            kind::TCP => connection.has(is::OPEN),
-            kind::UDP => {
-                conversations::of(self.packet, self.frame, self.policy, self.tables, &cpu.now)
-                    == Conversation::None
-            }
-            _ => true,
-        };
-        is_asked.then_some(())?;
-        let is_familiar = is_known || client.occasions()?.is_returning();
+        let (policy, tables) = (self.policy, self.tables);
+        let client = Client { address, source, service, policy, tables, now: &cpu.now };
+        let is_familiar = cpu.sender.visitor.is_well_known() || client.occasions()?.is_returning();
         if connection.has(is::REFUSED) {
-            let pause = connection.silence(now);
-            let cost = if is_familiar { service.cost_of(pause, true, now) } else { pause };
-            client.charge(Charge::wait(cost).and(Charge::REFUSED));
+            client.charge_refusal(connection.silence(now), is_familiar, Charge::NONE);
         }
-        cpu.rank_at_service = self.rank_at(service, &client, is_familiar, is_new, cpu).number();
+        cpu.asker = self.asker(&client, is_familiar, cpu);
         black_box(());
 
-        let rank = Rank::from_number(cpu.rank_at_service);
-        let ends = self.packet.tcp_flags as u8 & (FIN | RST) != 0;
-        if !is_new
-            && !ends
-            && rank <= Rank::LOUD
-            && service.takes_slots_from(client.busyness(), now)
-        {
+        let rank = cpu.asker.rank;
+        if may_reset && rank <= Rank::LOUD && client.busyness().is_beyond_its_share() {
             return Some(Action::Reset);
         }
-        (is_new || connection.would_ask_anew()).then_some(())?;
+        (asking != Asking::Nothing).then_some(())?;
         // What a source asks over QUIC cannot be seen, so a busy one has to come by TCP.
         let is_hidden =
             self.packet.kind == kind::UDP && rank <= Rank::LOUD && service.is_holding(now);
-        let asking = match connection.turns() {
-            _ if is_new => Asking::Connection,
-            0 if !connection.has(is::REFUSED) => Asking::FirstRequest,
-            _ => Asking::Request,
-        };
-        (is_hidden || !service.admits(rank, asking, now, cpu.lot().into())).then_some(())?;
+        (is_hidden || !service.admits(&cpu.asker, asking, now, cpu.lot())).then_some(())?;
 
         // A SYN may be forged, so only a source that is busy already pays for one.
-        if self.packet.kind == kind::TCP || self.packet.kind == kind::TCP_SYN && rank <= Rank::LOUD
-        {
+        let is_syn = self.packet.kind == kind::TCP_SYN;
+        if self.packet.kind == kind::TCP || is_syn && rank <= Rank::LOUD {
+            let opening = set.place_for(key, now).map_or(Charge::NONE, |place| {
+                events::note_refused(place, key.0, now, is_syn.into())
+            });
             if !connection.has(is::REFUSED) {
-                let pause = if is_new { SYN_REPEATS } else { DATA_REPEATS };
-                let cost = if is_familiar { service.cost_of(pause, true, now) } else { pause };
-                client.charge(Charge::wait(cost).and(Charge::REFUSED).and(Charge::SUMMED));
+                let pause = if is_syn { SYN_REPEATS } else { DATA_REPEATS };
+                client.charge_refusal(pause, is_familiar, Charge::SUMMED.and(opening));
             }
-            let own =
-                if connection.has(is::OPEN) { connection } else { Connection::new(key, 0, now) };
-            set.place_for(key, now).inspect(|place| place.set(own.at(now).with(is::REFUSED)));
         }
         Some(Action::Drop)
     }
 
+    /// Gives `None` for a packet that the service will not take as a part of any connection.
     #[inline(always)]
-    fn rank_at(
-        &self,
-        service: &TcpService,
-        client: &Client<T>,
-        is_familiar: bool,
-        is_new: bool,
-        cpu: &Local,
-    ) -> Rank {
-        let (busyness, time) = (client.busyness(), cpu.now.time);
+    fn asking(&self, connection: Connection, cpu: &Local) -> Option<Asking> {
+        let is_data = self.packet.kind == kind::TCP;
+        if self.packet.kind != kind::TCP_SYN && !connection.has(is::FOLLOWED) {
+            // A client may send its first request with the end of its handshake.
+            let expected = if is_data { Conversation::Established } else { Conversation::None };
+            let found =
+                conversations::of(self.packet, self.frame, self.policy, self.tables, &cpu.now);
+            (found == expected && !connection.has(is::CLOSED)).then_some(())?;
+        }
+        Some(match connection.turns() {
+            _ if !is_data => Asking::Connection,
+            _ if !connection.would_ask_anew() => Asking::Nothing,
+            0 if !connection.has(is::REFUSED) => Asking::FirstRequest,
+            _ => Asking::Request,
+        })
+    }
+
+    #[inline(always)]
+    fn asker(&self, client: &Client<T>, is_familiar: bool, cpu: &Local) -> Asker {
+        let (service, busyness, time) = (client.service, client.busyness(), cpu.now.time);
         let is_within_usual_rate = cpu.sender.visitor.is_well_known()
             && cpu.sender.visitor.standing() >= Standing::Regular;
-        match busyness.is_busy(time) {
+        let is_busy =
+            busyness.is_busy(time) && !(is_familiar && service.is_carried_by(client.source));
+        let rank = match is_busy {
             false if is_familiar => Rank::REGULAR,
-            true if is_familiar && service.is_carried_by(client.source) => Rank::REGULAR,
-            true if is_within_usual_rate => BUSY_AS_USUAL,
-            true => service.rank_of_busy(busyness, is_new),
+            true if is_within_usual_rate => Rank::STRANGER,
+            true => service.rank_of_busy(busyness, self.packet.kind != kind::TCP),
             false if busyness.is_in_a_page(time) => Rank::KNOWN,
             false if client.has_busy_subnet() => Rank::STRANGER,
             false => Rank::LIKELY,
-        }
+        };
+        Asker { rank, is_busy: is_busy.into() }
     }
 
     #[inline(always)]
     pub fn note_refusal_by_tcp_service(&self, only_reports: bool, cpu: &Local) -> Option<()> {
-        let service = self.tables.pressure()?.tcp.at(cpu.sender.tcp_service - 1);
+        let service = self.tables.pressure()?.tcp.at(u64::from(cpu.sender.tcp_service) - 1);
         service.note_refusal(only_reports, cpu.now.time / MILLISECOND);
         Some(())
     }

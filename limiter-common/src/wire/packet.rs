@@ -189,6 +189,17 @@ impl Packet {
         self.transport_start + (u32::from_be(frame.word(self.transport_start + 12)) >> 28) * 4
     }
 
+    #[inline(always)]
+    pub fn tcp_payload_len(&self, frame: &impl Frame) -> u32 {
+        self.transport_end.saturating_sub(self.tcp_payload_start(frame))
+    }
+
+    /// Its FIN and RST flags.
+    #[inline(always)]
+    pub fn tcp_ending(&self) -> u8 {
+        self.tcp_flags as u8 & (FIN | RST)
+    }
+
     /// For UDP: whether it has the long header and the size of a QUIC client's first packet.
     #[inline(always)]
     pub fn begins_quic(&self, frame: &impl Frame) -> bool {

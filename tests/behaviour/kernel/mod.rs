@@ -16,4 +16,5 @@ mod rates;
 mod replies;
 mod server_cookies;
 mod shapes;
+mod sites;
 mod tunnels;

@@ -5,10 +5,12 @@ mod client;
 pub mod drawn;
 mod live;
 mod model;
+pub mod real_visitors;
 pub mod scenes;
 mod servers;
 
 pub use live::open_to_crowds;
+pub use model::Crossing;
 
 use fastrand::Rng;
 use std::{
@@ -96,6 +98,8 @@ pub struct Crowd {
     pub is_http2: bool,
     /// A visit is given up after so long.
     pub patience: f64,
+    /// For the model only: after each piece of a request comes this TCP flag, which the server ignores.
+    pub feigns: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -139,6 +143,7 @@ impl Crowd {
             streams: 1,
             is_http2: false,
             patience: 10.0,
+            feigns: None,
         }
     }
 
@@ -186,7 +191,7 @@ impl Scene {
     }
 
     /// Each crowd has a /14 of 100.64.0.0/10. `visit` counts all of the crowd's visits.
-    fn source(&self, crowd: usize, client: u32, visit: u32) -> IpAddr {
+    pub fn source(&self, crowd: usize, client: u32, visit: u32) -> IpAddr {
         let own = &self.crowds[crowd];
         let number = client.checked_rem(own.sources).unwrap_or(visit);
         if self.is_ipv6() {

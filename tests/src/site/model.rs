@@ -7,7 +7,7 @@ use fastrand::Rng;
 use limiter_common::{
     address::Address,
     outcome::Action,
-    time::{SECOND, Time},
+    time::{NANOSECOND, SECOND, Time},
     wire::{
         frame::Bytes,
         packet::{ACK, FIN, Packet, SYN, kind},
@@ -76,11 +76,31 @@ struct Model<'a> {
     cpu: f64,
     queued: usize,
     served: Served,
+    tap: &'a mut dyn FnMut(Crossing),
+}
+
+/// A packet that the filter has seen.
+pub struct Crossing {
+    pub nanoseconds: u64,
+    pub packet: Packet,
+    /// Its TCP header, and the first bytes of its data.
+    pub bytes: [u8; 24],
+    /// None if it leaves.
+    pub action: Option<Action>,
 }
 
 impl Scene {
     /// With the built-in policy, or with no filter.
     pub fn model(&self, is_filtered: bool, seed: u64) -> Served {
+        self.model_with_tap(is_filtered, seed, &mut |_| {})
+    }
+
+    pub fn model_with_tap(
+        &self,
+        is_filtered: bool,
+        seed: u64,
+        tap: &mut dyn FnMut(Crossing),
+    ) -> Served {
         let mut model = Model {
             scene: self,
             simulator: is_filtered.then(builtin_simulator),
@@ -94,6 +114,7 @@ impl Scene {
             workers: vec![0.0; self.site.workers],
             cpu: 0.0,
             queued: 0,
+            tap,
             served: Served { visits: vec![Vec::new(); self.crowds.len()], ..Served::default() },
         };
         for (index, crowd) in self.crowds.iter().enumerate() {
@@ -170,6 +191,12 @@ impl Model<'_> {
         let frame = Bytes { bytes: &bytes, has_ethernet: false };
         let action =
             self.simulator.as_mut().map_or(Action::Pass, |it| it.decide(&packet, &frame, now).0);
+        (self.tap)(Crossing {
+            nanoseconds: (now - START) / NANOSECOND,
+            packet,
+            bytes,
+            action: Some(action),
+        });
         self.served.refused += u64::from(action != Action::Pass);
         if action == Action::Reset {
             self.connections[id].has_handshake = false;
@@ -184,6 +211,12 @@ impl Model<'_> {
         std::mem::swap(&mut packet.source_port, &mut packet.destination_port);
         let frame = Bytes { bytes: &bytes, has_ethernet: false };
         self.simulator.iter_mut().for_each(|it| it.send(&packet, &frame, now));
+        (self.tap)(Crossing {
+            nanoseconds: (now - START) / NANOSECOND,
+            packet,
+            bytes,
+            action: None,
+        });
     }
 
     fn handle(&mut self, id: usize, event: Event) {
@@ -223,6 +256,7 @@ impl Model<'_> {
             Event::Chunk(0) => self.plan(id, 0.0, Event::Answer(site.page_bytes)),
             Event::Chunk(left) => {
                 let left = left - u32::from(self.passes(id, ACK, 1400, DATA));
+                self.feign_end(id);
                 let pause =
                     if let Ask::Trickle(pause) = asks { pause } else { 1.0 / CHUNKS_A_SECOND };
                 self.plan(id, pause, Event::Chunk(left));
@@ -281,10 +315,17 @@ impl Model<'_> {
             self.send(id, ACK, 500, DATA);
             self.passes(id, ACK, 31 * u32::from(self.crowd(id).is_http2), DATA);
         }
+        self.feign_end(id);
         match asks {
             Ask::Trickle(pause) => self.plan(id, *pause, Event::Chunk(u32::MAX)),
             _ if self.connections[id].has_slot => self.read_requests(id),
             _ => {}
+        }
+    }
+
+    fn feign_end(&mut self, id: usize) {
+        if let Some(flag) = self.crowd(id).feigns {
+            self.passes(id, flag | ACK, 0, 0);
         }
     }
 
@@ -335,6 +376,7 @@ impl Model<'_> {
             self.send(id, FIN | ACK, 0, 0);
         } else if self.connections[id].has_handshake {
             self.passes(id, FIN | ACK, 0, 0);
+            self.send(id, FIN | ACK, 0, 0);
         }
         let (crowd, own) =
             (&self.scene.crowds[self.connections[id].crowd], &mut self.connections[id]);

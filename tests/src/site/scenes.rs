@@ -13,6 +13,10 @@ pub const MEASURED: Range<f64> = PEACE + 10.0..END - 2.0;
 
 pub type Named = (&'static str, Scene);
 
+pub fn named(all: Vec<Named>, name: &str) -> Scene {
+    all.into_iter().find(|it| it.0 == name).unwrap().1
+}
+
 fn scene(site: Site, others: impl IntoIterator<Item = Crowd>) -> Scene {
     let visitors = [Crowd::visitors(12, 5.0, 0.0..END), Crowd::visitors(0, 5.0, 0.0..END)];
     Scene { length: END, site, crowds: visitors.into_iter().chain(others).collect() }
@@ -103,6 +107,24 @@ pub fn swarms() -> Vec<Named> {
         ("20/s, 3 times", swarm(20.0, 3.0, 90.0)),
         ("20/s, 30 times", swarm(20.0, 30.0, 90.0)),
     ]
+}
+
+/// A day on which each reader of a site of this capacity comes twice, and the next, which begins with a swarm.
+pub fn two_days(capacity: f64) -> [Scene; 2] {
+    const PAUSE: f64 = 110.0;
+    let [mut first, mut second] = [(); 2].map(|()| swarm(capacity, 3.0, 0.0));
+    let Pace::Open(rate) = first.crowds[RETURNING].pace else { unreachable!() };
+    let readers = (rate * PAUSE) as u32;
+    first.length = 2.0 * PAUSE + 5.0;
+    first.crowds.truncate(2);
+    first.crowds.iter_mut().for_each(|crowd| crowd.time = 0.0..2.0 * PAUSE + 3.0);
+    first.crowds[RETURNING].pace = Pace::Closed { clients: readers, pause: PAUSE };
+    second.length = PAUSE;
+    second.crowds.iter_mut().for_each(|crowd| crowd.time = 0.0..PAUSE);
+    [first, second].map(|mut scene| {
+        scene.crowds[RETURNING].sources = readers;
+        scene
+    })
 }
 
 /// Nothing may be refused in any of these.

@@ -7,7 +7,8 @@ use crate::{
     flag::Returned,
     state::{
         account::Account,
-        slots::{Evictions, SWAP_ATTEMPTS, SlotKind, Tag, TokenTime},
+        hash::Hash,
+        slots::{Evictions, SWAP_ATTEMPTS, Set, SlotKind, Tag, TokenTime},
         tally::Tally,
     },
     time::{MILLISECOND, SECOND, Time},
@@ -26,6 +27,8 @@ const FORGOTTEN: Time = 600 * SECOND;
 /// More connections than a browser makes, and so many that their source is busy at once.
 const MANY: u64 = 8;
 const TOO_MANY: u64 = 32;
+/// The connections that a source which hoards may keep when slots are short.
+const SHARE_OF_SLOTS: u64 = 2;
 
 // Below the time at which the debt is paid: the connections, the last charge, and three bits.
 const CONNECTIONS: u64 = (1 << 10) - 1;
@@ -34,6 +37,7 @@ const LAST_UNIT: u64 = 16;
 const LAST_MASK: u64 = (1 << 11) - 1;
 const IS_INSIDE: u64 = 1 << 21;
 const IDLES: u64 = 1 << 22;
+/// It has held [`MANY`] connections since it last owed nothing.
 const HOARDS: u64 = 1 << 23;
 
 /// What an event on a connection does to its source: a wait, and above it some bits.
@@ -107,9 +111,7 @@ impl Busyness {
 
     #[inline(always)]
     pub fn charge(account: Account, charge: Charge, now: Time) {
-        if let Some(slot) = account.set.claim(Self::tag(account), now, &mut Evictions(0)) {
-            charge_busyness(&slot.state, charge.0, now);
-        }
+        charge_account(account.set, account.owner.0, charge.0, now);
     }
 
     #[inline(always)]
@@ -125,6 +127,11 @@ impl Busyness {
     #[inline(always)]
     pub fn debt(self, now: Time) -> Time {
         self.0.expires().saturating_sub(now)
+    }
+
+    /// The waiting that its debt stands for.
+    pub fn waited(self, now: Time) -> Time {
+        self.debt(now) / DEBT_PER_WAIT
     }
 
     #[inline(always)]
@@ -148,10 +155,14 @@ impl Busyness {
         self.has(IDLES)
     }
 
-    /// Whether it has held many connections since it last owed nothing.
     #[inline(always)]
-    pub fn hoards(self) -> bool {
-        self.has(HOARDS)
+    pub fn has_its_share(self) -> bool {
+        self.has(HOARDS) && self.connections() >= SHARE_OF_SLOTS
+    }
+
+    #[inline(always)]
+    pub fn is_beyond_its_share(self) -> bool {
+        self.has(HOARDS) && self.connections() > SHARE_OF_SLOTS
     }
 
     #[inline(always)]
@@ -190,6 +201,12 @@ impl Busyness {
 #[verified_once]
 fn busyness_after(word: u64, charge: u64, now: Time) -> u64 {
     Busyness(Tally(word)).kept(now).after(Charge(charge), now).0.0
+}
+
+#[verified_once]
+fn charge_account(set: &Set, owner: u64, charge: u64, now: Time) -> bool {
+    let tag = Busyness::tag(Account { set, owner: Hash(owner) });
+    set.claim(tag, now, &mut Evictions(0)).is_some_and(|it| charge_busyness(&it.state, charge, now))
 }
 
 #[verified_once]

@@ -15,6 +15,7 @@ const CLOCK_SKEW: u32 = 20;
 /// The bits of [`Connection::state`].
 pub mod is {
     pub const OPEN: u64 = 1;
+    /// The service has closed it.
     pub const CLOSED: u64 = 1 << 1;
     /// Its first real answer has come, so its visit is judged.
     pub const SETTLED: u64 = 1 << 2;
@@ -30,18 +31,25 @@ pub mod is {
     pub const TLS: u64 = 1 << 9;
     /// Its request has gone on after a long pause.
     pub const TRICKLING: u64 = 1 << 10;
+    /// A reset or its client's FIN has come. A client can send one that the service ignores, and go on.
+    pub const LEFT: u64 = 1 << 11;
+    /// It counts among its source's connections.
+    pub const HOLDING_A_SLOT: u64 = 1 << 34;
+    pub const FOLLOWED: u64 = OPEN | LEFT;
 }
 
 const TURNS: u32 = 12;
 const STEP: u32 = 16;
 const SERVICE: u32 = 24;
+/// The TCP flags by which its client has ended it.
+const ENDINGS: u32 = 36;
 const LONGEST_WAIT: u32 = 40;
 
 #[derive(Clone, Copy, Default)]
 pub struct Connection {
     /// The tag, and below it the time of its latest request, answer or refusal.
     head: u64,
-    /// The bits of [`is`], and above them four small numbers.
+    /// The bits of [`is`], and between them five small numbers.
     state: u64,
 }
 
@@ -49,6 +57,11 @@ impl Connection {
     #[inline(always)]
     pub fn new(key: Hash, service: u64, now: u64) -> Self {
         Self { head: key.0 << 32, state: service << SERVICE }.at(now)
+    }
+
+    #[inline(always)]
+    pub fn belongs_to(self, key: Hash) -> bool {
+        (self.head >> 32) as u32 == key.0 as u32
     }
 
     #[inline(always)]
@@ -121,11 +134,22 @@ impl Connection {
         self.without(u64::MAX << LONGEST_WAIT).with(longest << LONGEST_WAIT)
     }
 
+    /// Those of these flags by which its client has not ended it before. A second such end is not believed.
+    #[inline(always)]
+    pub fn unused(self, ending: u32) -> u32 {
+        ending & !(self.state >> ENDINGS) as u32
+    }
+
+    #[inline(always)]
+    pub fn having_used(self, ending: u32) -> Self {
+        self.with(u64::from(ending) << ENDINGS)
+    }
+
     /// Whether data that comes now begins work which the service has not taken on yet. The turns of
     /// a handshake and the rest of a request do not.
     #[inline(always)]
     pub fn would_ask_anew(self) -> bool {
-        self.has(is::OPEN) && (self.turns() == 0 || self.has(is::SETTLED) && !self.has(is::WAITING))
+        self.turns() == 0 || self.has(is::SETTLED) && !self.has(is::WAITING)
     }
 }
 
@@ -157,7 +181,8 @@ pub struct ConnectionSet([ConnectionPlace; WAYS]);
 impl ConnectionSet {
     #[inline(always)]
     pub fn find(&self, key: Hash) -> Option<&ConnectionPlace> {
-        let way = self.0.iter().position(|it| (it.head.get() >> 32) as u32 == key.0 as u32)?;
+        let head = |place: &ConnectionPlace| Connection { head: place.head.get(), state: 0 };
+        let way = self.0.iter().position(|place| head(place).belongs_to(key))?;
         Some(&self.0[opaque(way as u32) % WAYS])
     }
 
@@ -179,9 +204,9 @@ fn way_for_connection(set: &ConnectionSet, key: u64, now: u64) -> u64 {
 #[verified_once]
 fn connection_worth(place: &ConnectionPlace, key: u64, now: u64) -> u64 {
     let connection = place.get();
-    if (connection.head >> 32) as u32 == key as u32 {
+    if connection.belongs_to(Hash(key)) {
         return 0;
     }
-    let kept = if connection.has(is::OPEN) { 2 << 32 } else { 1 << 32 };
+    let kept = if connection.has(is::HOLDING_A_SLOT) { 2 << 32 } else { 1 << 32 };
     if connection.head == 0 { 1 } else { kept - connection.silence(now) }
 }

@@ -18,6 +18,8 @@ pub enum Count {
     FamiliarRequests,
     Answers,
     LateAnswers,
+    /// Late answers that came after those to much later requests. A queue keeps its order.
+    Overtaken,
     /// The requests that were ranked, and those of them whose source keeps the service busy.
     Ranked,
     RankedBusy,
@@ -62,8 +64,8 @@ impl Counts {
 
     /// Counts one, and gives what that has added. On a busy service it is mostly nothing.
     #[inline(always)]
-    pub fn raise(&self, count: Count, lot: u64) -> u64 {
-        let weight = weight::<256>(self.get(count), lot as u32);
+    pub fn raise(&self, count: Count, lot: u32) -> u64 {
+        let weight = weight::<256>(self.get(count), lot);
         self.add(count, weight);
         weight
     }

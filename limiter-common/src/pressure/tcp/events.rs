@@ -9,15 +9,15 @@ use super::{
     counts::Count,
     service::TcpService,
 };
-use crate::state::hash::Hash;
+use crate::{state::hash::Hash, wire::packet::RST};
 use bytemuck::{Pod, Zeroable};
 use limiter_macros::verified_once;
 
 /// In bytes. Less than the first is a refusal in words, as sshd's. Less than the second may be a
 /// protocol's own upkeep, and less than the third an error page or a session ticket.
-const ANSWER: u64 = 32;
-const MESSAGE: u64 = 64;
-const LONG_ANSWER: u64 = 900;
+const ANSWER: u32 = 32;
+const MESSAGE: u32 = 64;
+const LONG_ANSWER: u32 = 900;
 const TLS_HANDSHAKE: u8 = 0x16;
 /// No handshake and first request take more turns.
 const SETTLING_TURNS: u64 = 6;
@@ -31,18 +31,50 @@ const SSH_TURNS: u64 = 3;
 pub struct Segment {
     pub source: Hash,
     pub now: u64,
-    pub len: u64,
+    pub len: u32,
     /// Its first four bytes, as they lie in memory. Only the first segments of a connection need them.
-    pub start: u64,
-    pub lot: u64,
+    pub start: u32,
+    pub lot: u32,
     /// For an incoming segment: not zero if its source is known.
-    pub is_known: u64,
+    pub is_known: u32,
+    /// Its FIN and RST flags.
+    pub ending: u32,
+    /// One of [`by`].
+    pub sender: u32,
+}
+
+pub mod by {
+    pub const CLIENT: u32 = 0;
+    /// The client's segment, which limiter has turned into a reset.
+    pub const FILTER: u32 = 1;
+    pub const SERVICE: u32 = 2;
+}
+
+/// For data or an end, on a connection that is [followed](is::FOLLOWED).
+#[inline(always)]
+pub fn follow(place: &ConnectionPlace, service: &TcpService, segment: &Segment) -> Charge {
+    let mut charge = Charge::NONE;
+    if place.get().has(is::LEFT) {
+        charge = note_after_leaving(place, service, segment);
+        if !place.get().has(is::OPEN) {
+            return charge;
+        }
+    }
+    if segment.len != 0 && segment.sender != by::SERVICE {
+        charge = charge.and(note_request(place, service, segment));
+    } else if segment.len != 0 && (place.get().has(is::WAITING) || !place.get().has(is::SETTLED)) {
+        charge = note_answer(place, service, segment);
+    }
+    if segment.ending != 0 {
+        charge = charge.and(note_end(place, service, segment));
+    }
+    charge
 }
 
 /// For a new connection. `visitor` has [`is::VISIT`] and [`is::FAMILIAR`], and `is_first` tells that
 /// its source has never been served.
 #[verified_once]
-pub fn note_opening(service: &TcpService, visitor: u64, is_first: u64, lot: u64) -> Charge {
+pub fn note_opening(service: &TcpService, visitor: u64, is_first: u64, lot: u32) -> Charge {
     let counts = &service.counts;
     counts.raise(Count::Connections, lot);
     if visitor & is::VISIT != 0 {
@@ -54,7 +86,7 @@ pub fn note_opening(service: &TcpService, visitor: u64, is_first: u64, lot: u64)
 }
 
 #[verified_once]
-pub fn note_request(place: &ConnectionPlace, service: &TcpService, segment: &Segment) -> Charge {
+fn note_request(place: &ConnectionPlace, service: &TcpService, segment: &Segment) -> Charge {
     let (old, now) = (place.get(), segment.now);
     let new = old.at(now).without(is::REFUSED).with_if(segment.is_known != 0, is::FAMILIAR);
     if old.has(is::WAITING) {
@@ -64,7 +96,7 @@ pub fn note_request(place: &ConnectionPlace, service: &TcpService, segment: &Seg
         place.set(new.with_if(trickles, is::TRICKLING));
         return Charge::wait(old.silence(now)).and(Charge::IDLED).only_if(idles);
     }
-    let is_hello = old.turns() == 0 && (segment.start as u32).to_ne_bytes()[0] == TLS_HANDSHAKE;
+    let is_hello = old.turns() == 0 && segment.start.to_ne_bytes()[0] == TLS_HANDSHAKE;
     place.set(new.in_next_turn().with(is::WAITING).with_if(is_hello, is::TLS));
     count_request(place, service, segment);
     if !old.has(is::SETTLED) && old.turns() >= SETTLING_TURNS {
@@ -101,9 +133,9 @@ fn out_of_window(connection: Connection, service: &TcpService, is_answered: bool
 
 /// For data that leaves on a connection which waits, or is not settled.
 #[verified_once]
-pub fn note_answer(place: &ConnectionPlace, service: &TcpService, segment: &Segment) -> Charge {
+fn note_answer(place: &ConnectionPlace, service: &TcpService, segment: &Segment) -> Charge {
     let (old, now) = (place.get(), segment.now);
-    if old.turns() <= 1 && (segment.start as u32).to_ne_bytes() == *b"SSH-" {
+    if old.turns() <= 1 && segment.start.to_ne_bytes() == *b"SSH-" {
         service.terms.is_ssh.change(1);
     }
     let wait = old.silence(now);
@@ -146,6 +178,10 @@ fn count_answer(service: &TcpService, segment: &Segment, wait: u64, is_familiar:
         slow.least.change(slow.least.get().wrapping_sub(1).min(wait - 1) + 1);
         slow.longest.change(slow.longest.get().max(wait));
         slow.last.set(wait);
+        let (asked, latest) = (now.saturating_sub(wait), slow.latest_request.get());
+        let is_overtaken = asked + (wait / 4).max(service.patience()) < latest;
+        service.counts.add(Count::Overtaken, weight * u64::from(is_overtaken));
+        slow.latest_request.change(latest.max(asked));
     }
     if service.is_watched(now) {
         service.window.note_answer(wait, service.target(), now);
@@ -188,18 +224,16 @@ fn settle(
     Charge::SERVED
 }
 
-/// For the first FIN or reset of an open connection. `is_own` tells that the service has sent it.
+/// For a FIN or a reset on an open connection.
 #[verified_once]
-pub fn note_end(
-    place: &ConnectionPlace,
-    service: &TcpService,
-    segment: &Segment,
-    is_own: u64,
-) -> Charge {
+fn note_end(place: &ConnectionPlace, service: &TcpService, segment: &Segment) -> Charge {
     let (old, now) = (place.get(), segment.now);
-    let (silence, is_own) = (old.silence(now), is_own != 0);
+    if segment.sender == by::CLIENT && old.unused(segment.ending) == 0 {
+        return Charge::NONE;
+    }
+    let (silence, is_own) = (old.silence(now), segment.sender == by::SERVICE);
     let is_given_up = !is_own && old.turns() != 0 && !old.has(is::REFUSED);
-    let mut charge = Charge::CLOSES;
+    let mut charge = Charge::NONE;
     if old.has(is::SETTLED) {
         let cost = service.cost_of(silence, old.has(is::FAMILIAR), now);
         charge = charge.and(Charge::wait(cost).only_if(is_given_up && old.has(is::WAITING)));
@@ -219,10 +253,61 @@ pub fn note_end(
     } else if is_own && silence <= service.patience() {
         service.counts.raise(Count::TurnedAway, segment.lot);
     }
-    place.set(
-        out_of_window(place.get(), service, false).without(is::OPEN | is::REFUSED).with(is::CLOSED),
-    );
+    place.set(out_of_window(place.get(), service, false));
+    charge = charge.and(end(place, segment));
     let has_idled = silence >= IDLING && old.turns() <= service.terms.is_ssh.get();
     // A browser opens a spare connection, and closes it unused.
     charge.and(Charge::wait(silence).and(Charge::IDLED).only_if(has_idled && is_own))
+}
+
+/// After its client's FIN, a connection holds its slot until the service closes it too. The host may
+/// reset a stray segment of a connection that it forwards, so no reset is final.
+#[inline(always)]
+fn end(place: &ConnectionPlace, segment: &Segment) -> Charge {
+    let (old, is_reset) = (place.get(), segment.ending & u32::from(RST) != 0);
+    let is_own = segment.sender == by::SERVICE;
+    let state = if is_own && !is_reset { is::CLOSED } else { is::LEFT };
+    let freed = u64::from(is_own || is_reset) * is::HOLDING_A_SLOT;
+    let new = old.without(is::FOLLOWED | is::REFUSED | freed).with(state);
+    place.set(new.having_used(segment.ending * u32::from(segment.sender == by::CLIENT)));
+    Charge::CLOSES.only_if(old.has(freed))
+}
+
+/// `place` is the connection's own, or one that it may take.
+#[verified_once]
+pub fn note_refused(place: &ConnectionPlace, key: u64, now: u64, is_syn: u64) -> Charge {
+    let is_followed = place.get().belongs_to(Hash(key)) && place.get().has(is::FOLLOWED);
+    let own = if is_followed { place.get() } else { Connection::new(Hash(key), 0, now) };
+    place.set(own.at(now).with(is::REFUSED));
+    if is_followed && is_syn == 0 { come_back(place) } else { Charge::NONE }
+}
+
+/// For more data from a client that may have left.
+#[inline(always)]
+fn come_back(place: &ConnectionPlace) -> Charge {
+    let old = place.get();
+    place.set(old.without(is::LEFT).with(is::OPEN | is::HOLDING_A_SLOT));
+    Charge::OPENS.only_if(!old.has(is::HOLDING_A_SLOT))
+}
+
+#[verified_once]
+fn note_after_leaving(place: &ConnectionPlace, service: &TcpService, segment: &Segment) -> Charge {
+    let (old, now) = (place.get(), segment.now);
+    let is_reset = segment.ending & u32::from(RST) != 0;
+    if segment.sender == by::CLIENT && segment.len != 0 && !is_reset {
+        return come_back(place);
+    }
+    let (silence, mut charge) = (old.silence(now), Charge::NONE);
+    if segment.sender == by::SERVICE && !is_reset {
+        if segment.len != 0 && old.has(is::WAITING) {
+            let is_familiar = old.has(is::FAMILIAR).into();
+            charge = Charge::wait(count_answer(service, segment, silence, is_familiar));
+        }
+        // A true reset leaves no socket that could send.
+        if !old.has(is::HOLDING_A_SLOT) && silence >= IDLING {
+            charge = Charge::wait(silence).and(Charge::IDLED);
+        }
+        place.set(old.without(is::WAITING).with(is::SETTLED).at(now));
+    }
+    if segment.ending == 0 { charge } else { charge.and(end(place, segment)) }
 }

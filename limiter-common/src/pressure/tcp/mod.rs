@@ -15,10 +15,10 @@ pub mod signs;
 mod window;
 
 use super::services::ServiceId;
-use crate::{opaque::opaque, word::Word};
+use crate::{opaque::opaque, time::Time, word::Word};
 use bytemuck::Zeroable;
 use limiter_macros::verified_once;
-use service::TcpService;
+use service::{TcpService, TcpSight};
 
 pub const TCP_SERVICES: usize = 1024;
 /// The places among which a service is found.
@@ -29,7 +29,7 @@ const IN_USE: u64 = 600_000;
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct TcpServices {
-    /// When the last trouble lapses, as a [`Time`](crate::time::Time). After that, no packet is ranked.
+    /// When the last trouble lapses, as a [`Time`]. After that, no packet is ranked.
     pub troubled_until: Word,
     pub all: [TcpService; TCP_SERVICES],
 }
@@ -38,6 +38,11 @@ impl TcpServices {
     #[inline(always)]
     pub fn at(&self, index: u64) -> &TcpService {
         &self.all[opaque(index as u32) % TCP_SERVICES]
+    }
+
+    /// Of those that are watched.
+    pub fn sights(&self, now: Time) -> impl Iterator<Item = TcpSight> {
+        self.all.iter().filter_map(move |service| service.sight(now))
     }
 
     #[inline(always)]

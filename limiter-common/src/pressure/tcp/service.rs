@@ -9,25 +9,25 @@ use super::{
 };
 use crate::{
     address::Address,
+    flag::Flag,
     pressure::{rank::Rank, services::ServiceId},
-    state::{hash::Hash, shortage::Shortage},
+    state::{
+        hash::{Hash, Salt},
+        shortage::Shortage,
+    },
     time::{MILLISECOND, Now, Time},
-    word::Word,
+    word::{Word, clear_words},
 };
 use bytemuck::{Pod, Zeroable};
 use limiter_macros::verified_once;
 
 /// The least queue that an overloaded service is left, so that it never runs out of work.
-const LEAST_QUEUE: u64 = 80;
+const LEAST_QUEUE: u64 = 130;
 /// How long each measure outlasts the last refusal that it has made. That for the slots outlasts the two
 /// minutes for which sshd lets a connection idle.
 pub(super) const HOLD_LINGERS: u64 = 30_000;
 pub(super) const CROWD_LINGERS: u64 = 10_000;
 pub(super) const SLOTS_LINGER: u64 = 180_000;
-/// The connections that a source which hoards may still make.
-const SHARE_OF_SLOTS: u64 = 2;
-/// The rank of a busy source's packet within its usual rate. It is never refused.
-pub const BUSY_AS_USUAL: Rank = Rank::YOUNG;
 /// The usual counts are kept in such parts of one, so that a rare visit does not round away.
 pub(super) const PARTS: u64 = 256;
 
@@ -82,6 +82,8 @@ pub(super) struct SlowAnswers {
     pub least: Word,
     pub longest: Word,
     pub last: Word,
+    /// When the latest request was made that has had such an answer.
+    pub latest_request: Word,
 }
 
 /// What one round leaves for the next.
@@ -108,6 +110,8 @@ pub(super) struct Memory {
     pub ranked_busy: Word,
     /// Zero if the last visits were served. Else one, or two if the trouble is older than they are.
     pub failing: Word,
+    /// Not zero if they were judged over a time in which several are usually served.
+    pub is_sure: Word,
     pub last_failure: Word,
     /// The longest wait when the hold began.
     pub wait_before_hold: Word,
@@ -146,12 +150,24 @@ pub enum Asking {
     /// Its first try.
     FirstRequest,
     Request,
+    /// A turn of a handshake, or the rest of a request.
+    Nothing,
+}
+
+/// How a packet's source stands with the service.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Asker {
+    pub rank: Rank,
+    pub is_busy: Flag,
 }
 
 /// What the daemon tells of a service. Its times are [`Time`]s.
 pub struct TcpSight {
     pub address: Address,
     pub port: u16,
+    /// Of its sources' [`Busyness`].
+    pub salt: Salt,
     pub wait: Time,
     pub usual_wait: Time,
     pub answers_per_second: u64,
@@ -169,6 +185,11 @@ impl TcpService {
     #[inline(always)]
     pub fn id(&self) -> ServiceId {
         ServiceId(self.id.get())
+    }
+
+    #[inline(always)]
+    pub fn salt(&self) -> Salt {
+        Salt(self.id.get())
     }
 
     #[inline(always)]
@@ -256,7 +277,7 @@ impl TcpService {
     }
 
     #[inline(always)]
-    pub fn count_syn(&self, is_answer: bool, lot: u64) {
+    pub fn count_syn(&self, is_answer: bool, lot: u32) {
         match is_answer {
             true => self.counts.raise(Count::SynAcks, lot),
             false => self.counts.raise(Count::Syns, lot),
@@ -266,27 +287,23 @@ impl TcpService {
     /// The rank of a busy source. In SSH only one that idles is below others, or the operator could be.
     #[inline(always)]
     pub fn rank_of_busy(&self, source: Busyness, is_new_connection: bool) -> Rank {
-        let has_its_share = source.hoards() && source.connections() >= SHARE_OF_SLOTS;
         match () {
             () if is_new_connection && source.idles() => Rank::UNWANTED,
             () if self.terms.is_ssh.get() != 0 => Rank::KNOWN,
-            () if is_new_connection && has_its_share => Rank::UNWANTED,
+            () if is_new_connection && source.has_its_share() => Rank::UNWANTED,
             () => Rank::LOUD,
         }
     }
 
-    /// Whether a busy source's connection is to be ended.
+    /// Whether a busy source's connections are ended, beyond its share.
     #[inline(always)]
-    pub fn takes_slots_from(&self, source: Busyness, now: u64) -> bool {
-        now < self.terms.frees_slots_until.get()
-            && source.hoards()
-            && source.connections() > SHARE_OF_SLOTS
-            && self.terms.is_ssh.get() == 0
+    pub fn frees_slots(&self, now: u64) -> bool {
+        now < self.terms.frees_slots_until.get() && self.terms.is_ssh.get() == 0
     }
 
     #[inline(always)]
-    pub fn admits(&self, rank: Rank, asking: Asking, now: u64, lot: u64) -> bool {
-        tcp_service_admits(self, rank.number(), asking as u64, now, lot)
+    pub fn admits(&self, asker: &Asker, asking: Asking, now: u64, lot: u32) -> bool {
+        tcp_service_admits(self, asker, asking as u64, now, lot)
     }
 
     #[inline(always)]
@@ -307,6 +324,7 @@ impl TcpService {
         (self.port.get() != 0 && self.is_watched(now)).then(|| TcpSight {
             address: Address { high, low },
             port: self.port.get() as u16,
+            salt: self.salt(),
             wait: queue.max(self.window.wait.get()) * MILLISECOND,
             usual_wait: terms.usual_wait.get() * MILLISECOND,
             answers_per_second: self.memory.answers_per_second.get(),
@@ -352,33 +370,37 @@ impl TcpService {
 
 /// A refusal prolongs the measure that has made it.
 #[verified_once]
-fn tcp_service_admits(service: &TcpService, rank: u64, asking: u64, now: u64, lot: u64) -> bool {
-    let (terms, rank) = (&service.terms, Rank::from_number(rank));
+fn tcp_service_admits(
+    service: &TcpService,
+    asker: &Asker,
+    asking: u64,
+    now: u64,
+    lot: u32,
+) -> bool {
+    let (terms, rank, is_busy) = (&service.terms, asker.rank, asker.is_busy.is_set());
     let weight = service.counts.raise(Count::Ranked, lot);
-    service
-        .counts
-        .add(Count::RankedBusy, weight * u64::from(rank <= Rank::LOUD || rank == BUSY_AS_USUAL));
+    service.counts.add(Count::RankedBusy, weight * u64::from(is_busy));
     let prolong = |until: &Word, by: u64| until.change((now + by) & !1023);
     if rank == Rank::UNWANTED && now < terms.saves_slots_until.get() {
         prolong(&terms.saves_slots_until, SLOTS_LINGER);
         return false;
     }
-    let is_held = if rank <= Rank::LOUD { &terms.holds_until } else { &terms.holds_crowd_until };
+    let is_held = if is_busy { &terms.holds_until } else { &terms.holds_crowd_until };
     if now >= is_held.get() || rank >= Rank::KNOWN {
         return true;
     }
     let is_new = asking == Asking::Connection as u64;
     let has_room = rank.max(Rank::LOUD) >= service.window.lowest(is_new);
-    if rank > Rank::LOUD && asking == Asking::FirstRequest as u64 {
+    if !is_busy && asking == Asking::FirstRequest as u64 {
         service.door.note_request(has_room);
     }
     if !has_room {
         service.window.note_refusal(rank);
-    } else if !is_new || rank <= Rank::LOUD || service.door.admits(rank == Rank::LIKELY, now) {
+    } else if !is_new || is_busy || service.door.admits(rank == Rank::LIKELY, now) {
         return true;
     }
     prolong(&terms.holds_until, HOLD_LINGERS);
-    if rank > Rank::LOUD {
+    if !is_busy {
         prolong(&terms.holds_crowd_until, CROWD_LINGERS);
     }
     false
@@ -386,9 +408,7 @@ fn tcp_service_admits(service: &TcpService, rank: u64, asking: u64, now: u64, lo
 
 #[verified_once]
 fn clear_tcp_service(service: &TcpService) -> bool {
-    const WORDS: usize = size_of::<TcpService>() / size_of::<Word>();
     // SAFETY: a service consists of words alone, and has no padding.
-    let words = unsafe { &*core::ptr::from_ref(service).cast::<[Word; WORDS]>() };
-    words.iter().for_each(|word| word.set(0));
+    unsafe { clear_words(service) };
     true
 }

@@ -136,8 +136,16 @@ fn has_grown(memory: &Memory, count: Count) -> bool {
 fn has_queue(service: &TcpService) -> bool {
     let (slow, recent) = (&service.slow_answers, &service.memory.recent);
     let abandoned = recent.get(Count::Abandoned);
-    slow.longest.get() > (2 * slow.least.get()).max(service.patience())
-        || abandoned >= WITNESSES && 8 * abandoned >= recent.get(Count::Visits)
+    let seems_so = slow.longest.get() > (2 * slow.least.get()).max(service.patience())
+        || abandoned >= WITNESSES && 8 * abandoned >= recent.get(Count::Visits);
+    seems_so && (keeps_order(recent) || service.memory.is_sure.get() != 0)
+}
+
+/// Long polls and slow pages are answered out of order. Then only the usual visitors can show that there
+/// is a queue, and on a quiet site it takes a while until enough have come.
+#[inline(always)]
+fn keeps_order(span: &Span) -> bool {
+    8 * span.get(Count::Overtaken) <= span.get(Count::LateAnswers)
 }
 
 /// The connections that were turned away, and the handshakes that were not taken.
@@ -158,10 +166,12 @@ fn judge_visits(service: &TcpService, now: u64) -> bool {
         memory.enough_after.set(length);
     }
     // Visits need time to be served, and it takes more before it is no chance that few are.
+    let (is_sure, may_hurry) = (usually_served >= 8, keeps_order(&memory.recent));
     let is_long_enough = length >= memory.enough_after.get() + service.patience()
-        && (usually_served >= 8 || length >= 2000);
+        && (is_sure || may_hurry && length >= 2000);
     // But each moment of a swarm leaves work in the queue for many moments.
-    let is_sudden = visits >= 32 + 16 * usually_served
+    let is_sudden = may_hurry
+        && visits >= 32 + 16 * usually_served
         && length >= service.patience() / 2
         && unjudged.get(Count::ServedVisits) == 0;
     if visits < WITNESSES || !is_long_enough && !is_sudden {
@@ -176,6 +186,7 @@ fn judge_visits(service: &TcpService, now: u64) -> bool {
         && 2 * usual.get(Count::ServedFamiliarVisits) > usual.get(Count::FamiliarVisits);
     let failing = u64::from(all_fail || familiar_fail) * (1 + u64::from(service.is_troubled()));
     memory.failing.set(failing);
+    memory.is_sure.set(is_sure.into());
     if failing == 2 {
         take_measures(service, now);
     }
@@ -250,6 +261,12 @@ fn learn_peace(service: &TcpService) -> bool {
     }
     let learned = if usual.get(Count::TimedVisits) == 0 { recent } else { earlier };
     let length = learned.length.get();
+    // One burst of quick visits must not make all the usual ones look late.
+    let most = 4 * usual.scaled(Count::TimedVisits, length) + 8;
+    if usual.get(Count::TimedVisits) != 0 && learned.get(Count::TimedVisits) > most {
+        learned.fade(learned.get(Count::TimedVisits) - most, learned.get(Count::TimedVisits));
+        learned.length.set(length);
+    }
     // A quiet service is known by its last few dozen visits, however long they took.
     let has_enough = usual.get(Count::Visits) > 32 * PARTS;
     usual.fade(if has_enough { length.min(HABIT / 4) } else { 0 }, HABIT);

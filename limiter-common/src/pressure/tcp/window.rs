@@ -18,6 +18,8 @@ const ONE: u64 = 16;
 const LARGEST: u64 = ONE << 20;
 /// So many times in a row, a request that came after the last such had its answer was slow too.
 const FUTILE: u64 = 3;
+/// For so long after a hold begins, those who were in the middle of a page keep the queue long.
+const PAGES_END: u64 = 3000;
 
 #[derive(Zeroable)]
 #[repr(C)]
@@ -40,10 +42,11 @@ pub struct Window {
     refused_in: Word,
     /// The mean wait of late. Long waits weigh more, so quick handshakes and files hide nothing.
     pub wait: Word,
-    /// While the window is at its smallest: the slow answers in a row, when the last came, and the
-    /// least wait of a request that has come since.
+    /// While the window is at its smallest: the slow answers in a row, when the last came and its
+    /// wait, and the least wait of a request that has come since.
     slow_in_a_row: Word,
     last_slow: Word,
+    last_slow_wait: Word,
     least_wait: Word,
 }
 
@@ -54,7 +57,7 @@ impl Window {
         self.size.set(ONE);
         self.ceiling.set(ONE);
         self.slow_in_a_row.set(0);
-        self.last_slow.set(now);
+        self.last_slow.set(now + PAGES_END);
         self.least_wait.set(0);
     }
 
@@ -146,7 +149,10 @@ pub fn move_window(window: &Window, steps: u64, target: u64, now: u64) -> u64 {
         window.slow_in_a_row.set(0);
         window.last_slow.set(now);
     } else if least_wait != 0 {
-        window.slow_in_a_row.add(1);
+        // Waits that still fall are those of a queue that drains.
+        let has_fallen = 4 * least_wait < 3 * window.last_slow_wait.get();
+        window.slow_in_a_row.set(if has_fallen { 1 } else { window.slow_in_a_row.get() + 1 });
+        window.last_slow_wait.set(least_wait);
         window.last_slow.set(now);
     }
     if window.slow_in_a_row.get() < FUTILE {
