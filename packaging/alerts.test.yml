@@ -211,6 +211,10 @@ tests:
         values: 0x50 1x10
       - series: 'limiter_overload_packets_per_second{job="limiter",instance="a",service="udp/27015"}'
         values: _x51 9500x9
+      - series: 'limiter_overload{job="limiter",instance="a",service="tcp/443"}'
+        values: 0x50 1x10
+      - series: 'limiter_overload_packets_per_second{job="limiter",instance="a",service="tcp/443"}'
+        values: _x51 200x9
     alert_rule_test:
       - { eval_time: 30m, alertname: LimiterOverload, exp_alerts: [] }
       - eval_time: 60m
@@ -220,6 +224,11 @@ tests:
             exp_annotations:
               summary: "A service or a host gets more than it can take"
               description: "udp/27015 is held to 9.5k packets a second."
+              runbook: http://a/runbook/LimiterOverload
+          - exp_labels: { severity: warning, job: limiter, instance: a, service: tcp/443 }
+            exp_annotations:
+              summary: "A service or a host gets more than it can take"
+              description: "tcp/443 is held to 200 answers a second."
               runbook: http://a/runbook/LimiterOverload
 
   - interval: 1m

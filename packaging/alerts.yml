@@ -37,7 +37,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A service or a host gets more than it can take"
-          description: "{{ $labels.service }} is held to {{ $value | humanize }} packets a second."
+          description: "{{ $labels.service }} is held to {{ $value | humanize }} {{ if match \"^tcp\" $labels.service }}answers{{ else }}packets{{ end }} a second."
           runbook: "http://{{ $labels.instance }}/runbook/LimiterOverload"
 
       - alert: LimiterAttack

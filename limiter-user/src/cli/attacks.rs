@@ -214,8 +214,16 @@ fn as_text(attack: &Attack, more: &str) -> String {
         peak(attack),
         analysis.signature
     );
-    let rest = [cells::targets(&analysis.targets), sources, advice(attack, more)];
-    joined([summary].into_iter().chain(course(&attack.timeline)).chain(rest), "\n\n")
+    let sections = [
+        Some(summary),
+        course(&attack.timeline),
+        Some(cells::targets(&analysis.targets)),
+        Some(sources),
+        analysis.waits.as_ref().map(|waits| format!("{}: {waits}", attack.service)),
+        cells::busiest(analysis.waits.as_ref()),
+        Some(advice(attack, more)),
+    ];
+    joined(sections.into_iter().flatten(), "\n\n")
 }
 
 fn advice(Attack { analysis, .. }: &Attack, more: &str) -> String {

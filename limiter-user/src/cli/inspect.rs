@@ -51,6 +51,8 @@ fn as_text(it: &Inspection) -> String {
         .extend(it.usual_packets_per_second.map(|rate| {
             format!("its standing is {}, and its usual rate {rate:.2}/s", it.standing)
         }));
+    lines.extend(it.returning.then(|| "a returning client of the TCP services".to_owned()));
+    lines.extend(it.busy_at.iter().map(|service| format!("it keeps {service} busy")));
     lines.push(it.list.map_or("on neither list".to_owned(), |list| {
         format!("the {list}list decides its packets")
     }));

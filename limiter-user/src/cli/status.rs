@@ -38,8 +38,12 @@ fn as_text(status: &Status) -> String {
             usage.known_capacity
         ),
     ];
-    sections.extend(status.overloads.iter().map(|held| format!("overload: {held}")));
-    sections.extend(status.slow_services.iter().map(|slow| format!("slow: {slow}")));
+    let held = status.overloads.iter().map(|it| (format!("overload: {it}"), &it.waits));
+    let slow = status.slow_services.iter().map(|it| (format!("slow: {it}"), &it.waits));
+    for (line, waits) in held.chain(slow) {
+        sections.push(line);
+        sections.extend(super::top::cells::busiest(waits.as_ref()));
+    }
     if !status.feeds.is_empty() {
         sections.push(super::feeds::as_text(&status.feeds));
     }

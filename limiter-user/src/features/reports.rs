@@ -18,7 +18,8 @@ pub struct Reports {
 impl Reports {
     pub fn all(&self) -> impl Iterator<Item = &dyn Report> {
         let Self { traffic, links, feeds, geo, bans, replies, overload, fleet } = self;
-        let always: [&dyn Report; _] = [traffic, links, feeds, geo, bans, replies, overload];
+        // `traffic` adds to what `overload` has told.
+        let always: [&dyn Report; _] = [overload, traffic, links, feeds, geo, bans, replies];
         always.into_iter().chain(fleet.iter().map(|joined| joined as &dyn Report))
     }
 }

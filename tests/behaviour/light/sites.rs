@@ -5,8 +5,8 @@ use limiter_tests::{
     daemon::Host,
     seconds,
     site::{
-        Scene, open_to_crowds,
-        scenes::{self, MEASURED, NEWCOMERS, Named, RETURNING},
+        open_to_crowds,
+        scenes::{self, MEASURED, NEWCOMERS, RETURNING, named},
     },
     visitors::connect_within,
     wait_until,
@@ -17,10 +17,6 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread::{self, sleep},
 };
-
-fn named(all: Vec<Named>, name: &str) -> Scene {
-    all.into_iter().find(|it| it.0 == name).unwrap().1
-}
 
 fn serves_visitors(name: &str, meanwhile: impl FnOnce(&Host)) {
     let host = Host::running("");
@@ -46,10 +42,21 @@ fn a_site_in_a_container_stays_up_under_bots_and_that_is_told() {
         assert_has(&host.metrics(), "limiter_service_wait_seconds{service=\"tcp/80\"}");
         let attacks = host.json("attack list");
         let attacks = attacks["attacks"].as_array().unwrap();
-        assert!(
-            !attacks.is_empty() && attacks.iter().all(|it| it["spoofed"] == false),
-            "{attacks:?}"
-        );
+        assert!(matches!(&attacks[..], [it] if it["spoofed"] == false), "{attacks:?}");
+        assert_eq!(attacks[0]["service"], "tcp/80");
+        for told in [overload, &host.json("top")["overloads"][0], &attacks[0]] {
+            let [source, subnet] = ["busiest_sources", "busiest_subnets"].map(|it| &told[it][0]);
+            // The bots are the third crowd.
+            assert!(
+                [source, subnet]
+                    .iter()
+                    .all(|it| it["source"].as_str().unwrap().starts_with("100.72.")),
+                "{told}"
+            );
+            assert!(source["connections"].as_u64().unwrap() >= 2, "{told}");
+        }
+        assert_has(&host.cli("status"), "BUSIEST SOURCE");
+        assert_has(&host.cli("inspect 100.72.0.1"), "it keeps tcp/80 busy");
     });
 }
 

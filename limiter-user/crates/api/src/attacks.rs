@@ -1,6 +1,7 @@
 //! The reports of attacks. They are stored in this form too.
 
 use crate::{
+    overload::Waits,
     timeline::Timeline,
     traffic::{Talker, Target},
 };
@@ -52,6 +53,9 @@ pub struct Analysis {
     /// The rule to hand upstream, if one is safe.
     #[serde(default)]
     pub flowspec: Option<Flowspec>,
+    /// Only if a TCP service is held.
+    #[serde(flatten)]
+    pub waits: Option<Waits>,
 }
 
 /// In the words of three BGP daemons. Each has a line for each source network, or else one.

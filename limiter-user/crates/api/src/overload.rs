@@ -1,6 +1,11 @@
 //! What `status` and `top` say of an overload.
 
-use limiter_policy::clock::Timestamp;
+use limiter_common::pressure::tcp::service::TcpSight;
+use limiter_policy::{
+    clock::{Timestamp, duration},
+    network::Network,
+    text::joined,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{fmt, net::IpAddr};
@@ -23,10 +28,40 @@ pub struct Overloaded {
 }
 
 /// How long a TCP service's requests wait for their answers: now, and in peace.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Waits {
     pub wait_seconds: f64,
     pub usual_wait_seconds: f64,
+    /// Of the sources in the latest samples, those that keep it busiest.
+    pub busiest_sources: Vec<Busy>,
+    pub busiest_subnets: Vec<Busy>,
+}
+
+/// How busy a source or a subnet keeps a TCP service.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Busy {
+    pub source: Network,
+    pub connections: u64,
+    /// The time that it has lately spent waiting or being refused. It stops at 7.5 for each source.
+    pub waited_seconds: f64,
+}
+
+impl Waits {
+    pub fn busiest_names(&self) -> Option<String> {
+        let names = self.busiest_sources.iter().take(3).map(|it| it.source);
+        Some(joined(names, ", ")).filter(|it| !it.is_empty())
+    }
+}
+
+impl From<&TcpSight> for Waits {
+    fn from(sight: &TcpSight) -> Self {
+        Self {
+            wait_seconds: duration(sight.wait).as_secs_f64(),
+            usual_wait_seconds: duration(sight.usual_wait).as_secs_f64(),
+            busiest_sources: Vec::new(),
+            busiest_subnets: Vec::new(),
+        }
+    }
 }
 
 impl fmt::Display for Waits {
@@ -83,7 +118,7 @@ fn on(address: Option<IpAddr>) -> String {
 impl fmt::Display for SlowService {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (Self { service, packets_per_second: rate, .. }, address) = (self, on(self.address));
-        match self.waits {
+        match &self.waits {
             None => write!(
                 f,
                 "{service}{address} loses packets although its load has not grown: \
@@ -108,7 +143,7 @@ impl fmt::Display for Overloaded {
         let Self { service, packets_per_second: rate, cause, .. } = self;
         let address = on(self.address);
         let is = if self.enforced { "is" } else { "would be" };
-        match self.waits {
+        match &self.waits {
             None => write!(
                 f,
                 "{service}{address} {is} held to {rate:.0} packets a second, because {cause}"

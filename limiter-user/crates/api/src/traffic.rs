@@ -95,6 +95,12 @@ pub struct Inspection {
     pub known: bool,
     /// Whether the source has completed a handshake, or returned a server's own cookie.
     pub proven: bool,
+    /// Whether a TCP service has served it on separate occasions, within `remember`.
+    #[serde(default)]
+    pub returning: bool,
+    /// The TCP services in trouble at which it is a busy source, such as `tcp/443`.
+    #[serde(default)]
+    pub busy_at: Vec<String>,
     /// Whether a recent sample shows it going before other strangers for repeating a packet.
     pub repeats: bool,
     /// The source's standing while it keeps to its usual rate.

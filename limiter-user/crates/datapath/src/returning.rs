@@ -3,7 +3,10 @@
 use crate::maps::Maps;
 use limiter_common::{
     pressure::{services::ServiceId, tcp::service::Habit},
-    state::returning::{CLIENT_SETS, ClientMemo, Recall},
+    state::{
+        hash::Hash,
+        returning::{CLIENT_SETS, ClientMemo, ClientSet, Recall},
+    },
     time::{MILLISECOND, SECOND},
 };
 use std::time::Duration;
@@ -17,6 +20,14 @@ pub struct Regulars {
 impl Maps {
     fn recall(&self, remember: Duration) -> Recall {
         Recall { second: self.now() / SECOND, remember: remember.as_secs() }
+    }
+
+    pub fn is_returning(&self, source: Hash, remember: Duration) -> bool {
+        self.clients_of(source).occasions(source, &self.recall(remember)).is_returning()
+    }
+
+    fn clients_of(&self, source: Hash) -> &ClientSet {
+        &self.clients[source.spread().index(CLIENT_SETS) as usize]
     }
 
     /// Also erases the clients that have not come for longer than `remember`.
@@ -38,7 +49,7 @@ impl Maps {
         let away = u32::try_from(away.as_secs()).unwrap_or(u32::MAX);
         for &memo in &regulars.clients {
             let aged = ClientMemo { idle_seconds: memo.idle_seconds.saturating_add(away), ..memo };
-            self.clients[memo.source.spread().index(CLIENT_SETS) as usize].restore(aged, &recall);
+            self.clients_of(memo.source).restore(aged, &recall);
         }
     }
 }

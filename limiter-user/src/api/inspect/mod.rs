@@ -4,6 +4,7 @@ mod balance;
 
 use crate::{
     engine::{Engine, Handle},
+    features::traffic::busiest::busyness,
     server::{ApiError, Method, Routes},
 };
 use anyhow::Result;
@@ -122,6 +123,8 @@ fn inspect(engine: &mut Engine, address: IpAddr) -> Result<Inspection> {
         rules.push(report);
     }
     let (standing, usual_packets_per_second) = reader.standing();
+    let troubled = maps.pressure().tcp.sights(reader.now);
+    let is_busy = |service: &_| busyness(address, service, filter).is_busy(reader.now);
     Ok(Inspection {
         standing,
         usual_packets_per_second,
@@ -137,6 +140,8 @@ fn inspect(engine: &mut Engine, address: IpAddr) -> Result<Inspection> {
         bans,
         known: reader.record().is_known_or_proven(&reader.now.into()),
         proven: reader.record().is_proven(&reader.now.into()),
+        returning: maps.is_returning(policy.hash_source(reader.address), config.remember.get()),
+        busy_at: troubled.filter(is_busy).map(|it| format!("tcp/{}", it.port)).collect(),
         repeats,
         recent_drops,
         retry_after_seconds: if is_allowed || policy.mode.observes(reader.now) {

@@ -1,7 +1,10 @@
 //! The text that the live view, `--once` and the reports of attacks share.
 
 use crate::cli::output::{or_dash, table};
-use limiter_api::traffic::{Flow, Talker, Target, Top};
+use limiter_api::{
+    overload::{Busy, Waits},
+    traffic::{Flow, Talker, Target, Top},
+};
 use limiter_policy::text::{joined, short};
 
 pub const NO_DOMINANT_SOURCE: &str =
@@ -66,4 +69,16 @@ pub fn talkers(kind: &str, talkers: &[Talker]) -> String {
 
 pub fn targets(targets: &[Target]) -> String {
     table(header(TARGET_NAMES[0], TARGET_NAMES[1]), targets.iter().map(target))
+}
+
+/// Nothing for a service that is not TCP, or that nobody keeps busy.
+pub fn busiest(waits: Option<&Waits>) -> Option<String> {
+    let waits = waits.filter(|it| !it.busiest_sources.is_empty())?;
+    let row = |it: &Busy| {
+        [it.source.to_string(), it.connections.to_string(), format!("{:.1}s", it.waited_seconds)]
+    };
+    let tables =
+        [("BUSIEST SOURCE", &waits.busiest_sources), ("BUSIEST SUBNET", &waits.busiest_subnets)]
+            .map(|(kind, all)| table([kind, "CONNECTIONS", "WAITED LATELY"], all.iter().map(row)));
+    Some(tables.join("\n\n"))
 }

@@ -1,7 +1,7 @@
 //! Runs the live view, or prints its tables once.
 
 use super::{
-    cells::{NO_DOMINANT_SOURCE, challenges, newcomers, talkers, targets},
+    cells::{NO_DOMINANT_SOURCE, busiest, challenges, newcomers, talkers, targets},
     screen::Screen,
 };
 use crate::cli::{client::Client, output::Output};
@@ -70,7 +70,10 @@ fn as_text(top: &Top) -> String {
     sections.extend(top.no_dominant_source.then(|| NO_DOMINANT_SOURCE.to_owned()));
     sections.extend(challenges(top));
     sections.extend(newcomers(top));
-    sections.extend(top.overloads.iter().map(|held| format!("Overload: {held}.")));
+    for held in &top.overloads {
+        sections.push(format!("Overload: {held}."));
+        sections.extend(busiest(held.waits.as_ref()));
+    }
     sections.push(format!(
         "~ estimated from samples of the last {} s; ( ) only observed",
         top.window_seconds

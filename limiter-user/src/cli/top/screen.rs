@@ -82,14 +82,14 @@ impl Screen {
         let Rect { width, height, .. } = frame.area();
         let rules = (self.status.rules.len() as u16 + 3).min(height / 4);
         let targets = (self.top.targets.len() as u16 + 2).min(height / 6);
-        let newcomers = newcomers(&self.top);
+        let remark = self.busiest().or_else(|| newcomers(&self.top));
         let [title, graph, rules, targets, talkers, notice, footer] = Layout::vertical([
             Length(1),
             Length(height / 5),
             Length(rules),
             Length(targets),
             Fill(1),
-            Length(newcomers.is_some().into()),
+            Length(remark.is_some().into()),
             Length(1),
         ])
         .areas(frame.area());
@@ -109,7 +109,7 @@ impl Screen {
         let [sources, subnets] = layout.areas(talkers);
         frame.render_widget(self.talkers("SOURCE", &self.top.sources), sources);
         frame.render_widget(self.talkers("SUBNET", &self.top.subnets), subnets);
-        frame.render_widget(Line::from(newcomers.unwrap_or_default()), notice);
+        frame.render_widget(Line::from(remark.unwrap_or_default()), notice);
         frame.render_widget(self.footer(), footer);
     }
 
@@ -128,6 +128,11 @@ impl Screen {
             format!("dropped {dropped}/s   ").red(),
             format!("passed {passed}/s").green(),
         ])
+    }
+
+    fn busiest(&self) -> Option<String> {
+        let names = self.top.overloads.iter().find_map(|it| it.waits.as_ref()?.busiest_names())?;
+        Some(format!("Busiest: {names}."))
     }
 
     fn footer(&self) -> Line<'_> {

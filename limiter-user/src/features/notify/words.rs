@@ -1,9 +1,17 @@
 //! The notice for each event.
 
 use crate::features::{link::Link, reports::View};
-use limiter_api::{attacks::Attack, notices::Notice, overload::SlowService};
+use limiter_api::{
+    attacks::Attack,
+    notices::Notice,
+    overload::{SlowService, Waits},
+};
 use limiter_host::system;
-use limiter_policy::{name::InterfaceName, notify::EventKind, text::short};
+use limiter_policy::{
+    name::InterfaceName,
+    notify::EventKind,
+    text::{joined, short},
+};
 use std::time::Duration;
 
 /// Discord takes 2,000.
@@ -41,8 +49,15 @@ fn size_and_signature(attack: &Attack) -> String {
     format!("{packets} packets a second and {bits}bit/s ({})", signature(attack))
 }
 
-fn measure(attack: &Attack) -> &str {
-    attack.timeline.latest_measure().unwrap_or("nothing is dropped")
+fn measure(attack: &Attack) -> String {
+    let measure = attack.timeline.latest_measure().unwrap_or("nothing is dropped");
+    let waits = attack.analysis.waits.as_ref();
+    let busiest =
+        waits.and_then(Waits::busiest_names).map(|it| format!("the busiest sources are {it}"));
+    joined(
+        [Some(measure.to_owned()), waits.map(Waits::to_string), busiest].into_iter().flatten(),
+        "; ",
+    )
 }
 
 pub fn attack_began(attack: &Attack, view: &View) -> Notice {

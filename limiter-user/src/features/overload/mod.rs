@@ -56,8 +56,8 @@ impl Report for Lookout {
             names().filter_map(|name| Some((labels!(service = name), taken(name)?))),
         );
         let wait = |name: &String| {
-            let held = situation.overloads.iter().map(|it| (&it.service, it.waits));
-            let all = held.chain(situation.slow.iter().map(|it| (&it.service, it.waits)));
+            let held = situation.overloads.iter().map(|it| (&it.service, it.waits.as_ref()));
+            let all = held.chain(situation.slow.iter().map(|it| (&it.service, it.waits.as_ref())));
             all.filter(|it| it.0 == name).filter_map(|it| Some(it.1?.wait_seconds)).reduce(f64::max)
         };
         scrape.add(

@@ -15,7 +15,7 @@ use tracing::{info, warn};
 
 /// An overload is told as over so long after its last refusal, so that pulses are one overload.
 pub const QUIET: Time = 5 * SECOND;
-/// Losses are told once they have gone on for so long, without a pause of as much.
+/// Losses and failing visits are told once they have gone on for so long.
 const LASTING: Time = 2 * SECOND;
 const HOST: &str = "host";
 
@@ -93,8 +93,8 @@ impl Run {
         self.last = self.last.max(time);
     }
 
-    fn is_lasting(self, now: Time) -> bool {
-        self.last >= self.first + LASTING && now < self.last + LASTING
+    pub fn is_lasting(self, longest_pause: Time, now: Time) -> bool {
+        self.last >= self.first + LASTING && now < self.last + longest_pause
     }
 }
 
@@ -133,7 +133,7 @@ impl Observer {
             self.services.insert(key, runs);
         }
         let earlier = std::mem::take(&mut self.tcp_services);
-        for sight in pressure.tcp.all.iter().filter_map(|service| service.sight(now)) {
+        for sight in pressure.tcp.sights(now) {
             let key = (sight.address.into(), sight.port);
             let mut runs = earlier.get(&key).copied().unwrap_or_default();
             super::tcp::observe(&sight, &mut runs, &mut situation, clock, now);
@@ -150,7 +150,7 @@ impl Observer {
             // A host that forwards nothing has no containers that are served through it.
             let is_ours =
                 why != Helpless::UnseenInContainer || pressure.services.is_endpoint.get() == 0;
-            if run.is_lasting(now) && is_ours {
+            if run.is_lasting(LASTING, now) && is_ours {
                 situation.unhelped.push((why, port));
             }
         }
@@ -214,7 +214,7 @@ fn observe_service(
             enforced: !sight.only_reports,
             waits: None,
         });
-    } else if losses.is_lasting(now) {
+    } else if losses.is_lasting(LASTING, now) {
         let since = clock.timestamp(losses.first);
         situation.slow.push(SlowService {
             service,

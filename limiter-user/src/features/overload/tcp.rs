@@ -2,16 +2,11 @@
 
 use super::situation::{QUIET, Run, Situation};
 use limiter_api::overload::{Cause, Overloaded, SlowService, Waits};
-use limiter_common::{
-    pressure::tcp::service::TcpSight,
-    time::{SECOND, Time},
-};
-use limiter_policy::clock::{Clock, duration};
+use limiter_common::{pressure::tcp::service::TcpSight, time::Time};
+use limiter_policy::clock::Clock;
 
 /// Clients that are refused repeat ever more slowly, and a quiet site's visits are judged seldom.
 const LONGEST_PAUSE: Time = 3 * QUIET;
-/// Visits must have failed for so long before a service is told as slow.
-const LASTING: Time = 2 * SECOND;
 
 pub fn observe(
     sight: &TcpSight,
@@ -22,15 +17,11 @@ pub fn observe(
 ) {
     let (service, address) = (format!("tcp/{}", sight.port), Some(sight.address.into()));
     let packets_per_second = sight.answers_per_second as f64;
-    let [wait_seconds, usual_wait_seconds] =
-        [sight.wait, sight.usual_wait].map(|it| duration(it).as_secs_f64());
-    let waits = Some(Waits { wait_seconds, usual_wait_seconds });
+    let waits = Some(Waits::from(sight));
     situation.watched.insert(service.clone());
     refusals.note(sight.last_refusal, LONGEST_PAUSE);
     failures.note(sight.last_failure, LONGEST_PAUSE);
-    let fails = sight.is_failing
-        && failures.last >= failures.first + LASTING
-        && now < failures.last + LONGEST_PAUSE;
+    let fails = sight.is_failing && failures.is_lasting(LONGEST_PAUSE, now);
     if now < refusals.last + LONGEST_PAUSE {
         situation.overloads.push(Overloaded {
             service,

@@ -72,6 +72,7 @@ impl Attacks {
         let is_flooded = |rule: &&RuleName| {
             evidence.refused(rule) >= if self.covers(rule) { GOES_ON } else { BEGINS }
                 || evidence.second(rule).is_some_and(|second| second.is_jump)
+                || evidence.held_service(rule).is_some()
         };
         let flooded = Vec::from_iter(evidence.after.keys().filter(is_flooded));
         if flooded.is_empty() && self.open.is_empty() {
@@ -102,17 +103,20 @@ impl Attacks {
     }
 
     /// Gives the position of the attack that a flooded rule belongs to. A flood on the same service is the
-    /// same attack, if it comes back to its rule, or moves to or from one that was added.
+    /// same attack, if it comes back to its rule, or moves to or from one that was added. The SYNs and
+    /// the requests to one TCP service may also have different rules.
     fn assign(&mut self, rule: &RuleName, evidence: &Evidence) -> usize {
         // While an attack is under only one rule, every flood of that rule belongs to the attack.
         let is_its_only = |it: &Ongoing| !it.has_ended() && it.rules.keys().eq([rule]);
         let position = self.open.iter().position(is_its_only).unwrap_or_else(|| {
-            let service = evidence.service(rule);
+            let (service, is_held) =
+                (evidence.service(rule), evidence.held_service(rule).is_some());
             let is_the_same = |ongoing: &Ongoing| {
                 let Attack { rule: first, service: its_service, .. } = &ongoing.report.attack;
                 let has_joined =
                     first != rule && ongoing.rules.contains_key(rule) && !ongoing.has_ended();
-                let may_move = first == rule || evidence.is_added(rule) || evidence.is_added(first);
+                let may_move =
+                    first == rule || evidence.is_added(rule) || evidence.is_added(first) || is_held;
                 has_joined || may_move && *its_service == service
             };
             self.open.iter().position(is_the_same).unwrap_or_else(|| {

@@ -1,6 +1,6 @@
 //! What the last second showed of each rule's traffic.
 
-use super::{learning::Learning, samples::Samples};
+use super::{busiest::TroubledService, learning::Learning, samples::Samples};
 use limiter_api::{status::Traffic, timeline::Stretch};
 use limiter_common::outcome::{Reason, RuleId, Verdict};
 use limiter_compile::{id_of, name_of};
@@ -19,6 +19,7 @@ pub struct Evidence<'a> {
     pub sampled: BTreeMap<RuleId, Second>,
     pub samples: &'a Samples,
     pub learning: &'a Learning,
+    pub troubled: &'a [TroubledService],
     pub filter: &'a Filter,
 }
 
@@ -50,8 +51,22 @@ impl Evidence<'_> {
         rule.as_ref().is_some_and(|name| self.filter.wanted().settings.config.rule(name).is_none())
     }
 
+    /// The TCP service that has no room for most of the packets which the rule refuses. A few clients
+    /// can overload one, so no rate is too low.
+    pub fn held_service(&self, rule: &RuleName) -> Option<&TroubledService> {
+        let refused = || self.seen(rule).iter().filter(|it| it.outcome.reason.refuses());
+        self.troubled.iter().filter(|it| it.has_grown).find(|service| {
+            let for_it =
+                refused().filter(|it| it.outcome.reason == Reason::Overload && service.gets(it));
+            2.0 * packets(for_it) > packets(refused())
+        })
+    }
+
     /// What the rule's flood goes to, as in `udp/53`.
     pub fn service(&self, rule: &RuleName) -> String {
+        if let Some(held) = self.held_service(rule) {
+            return held.name.clone();
+        }
         let passes = self.second(rule).is_some_and(|second| second.flood_passes);
         let flood = || self.seen(rule).iter().filter(|it| passes || it.outcome.reason.refuses());
         let protocols = commonest(flood(), |seen| Some(Protocol::of(seen.shape.kind.into())));

@@ -1,6 +1,7 @@
 //! What the counters and samples show: rates, `top`, captures, normal traffic and attacks.
 
 mod attacks;
+pub mod busiest;
 mod capture;
 mod evidence;
 mod intake;

@@ -2,6 +2,7 @@
 
 use super::{
     attacks::{AttackList, Attacks},
+    busiest::{TroubledService, troubled_services},
     capture::Capture,
     evidence::Evidence,
     intake::Intake,
@@ -14,11 +15,15 @@ use crate::features::{
     report::Report,
 };
 use anyhow::Result;
-use limiter_api::status::Status;
+use limiter_api::{
+    overload::{Overloaded, Waits},
+    status::Status,
+    traffic::Top,
+};
 use limiter_common::time::{SECOND, Time};
 use limiter_engine::{Change, Event, Feature, Filter, Occasion, Snapshot};
 use limiter_shapes::tunnel_peers::TunnelPeers;
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 /// Over so many seconds, the senders of tunnelled packets are compared.
 const PEER_SECONDS: Time = 3;
@@ -31,6 +36,7 @@ pub struct Monitor {
     pub learning: Learning,
     pub rates: Rates,
     unnamed_peer: Option<String>,
+    troubled: Vec<TroubledService>,
     /// Samples that waited for this daemon belong to no second of its own.
     started: Time,
 }
@@ -45,6 +51,7 @@ impl Monitor {
             learning: Learning::restore(filter),
             rates: Rates::default(),
             unnamed_peer: None,
+            troubled: Vec::new(),
             started: Time::MAX,
         })
     }
@@ -62,6 +69,7 @@ impl Monitor {
     fn end_second(&mut self, filter: &Filter) -> Result<()> {
         let rates = self.rates.advance(filter)?;
         self.collect(filter);
+        self.troubled = troubled_services(&self.samples, filter);
         self.attacks.follow(&Evidence {
             before: &self.rates.traffic,
             after: &rates.traffic,
@@ -69,6 +77,7 @@ impl Monitor {
             sampled: self.learning.end_second(rates.seconds, filter),
             samples: &self.samples,
             learning: &self.learning,
+            troubled: &self.troubled,
             filter,
         });
         self.rates = rates;
@@ -82,7 +91,7 @@ impl Monitor {
     pub fn report(&self) -> Summary {
         let attacks = self.attacks.listing().clone();
         let (rates, unnamed_peer) = (self.rates.clone(), self.unnamed_peer.clone());
-        Summary { rates, attacks, unnamed_peer }
+        Summary { rates, attacks, unnamed_peer, troubled: self.troubled.clone() }
     }
 }
 
@@ -116,6 +125,24 @@ pub struct Summary {
     rates: Rates,
     pub attacks: Arc<AttackList>,
     unnamed_peer: Option<String>,
+    troubled: Vec<TroubledService>,
+}
+
+impl Summary {
+    fn name_busiest(&self, service: &str, address: Option<IpAddr>, waits: &mut Option<Waits>) {
+        let found =
+            self.troubled.iter().find(|it| it.name == service && Some(it.address) == address);
+        if let Some((found, waits)) = found.zip(waits.as_mut()) {
+            waits.busiest_sources.clone_from(&found.waits.busiest_sources);
+            waits.busiest_subnets.clone_from(&found.waits.busiest_subnets);
+        }
+    }
+
+    fn name_busiest_of(&self, overloads: &mut [Overloaded]) {
+        overloads
+            .iter_mut()
+            .for_each(|it| self.name_busiest(&it.service, it.address, &mut it.waits));
+    }
 }
 
 impl Report for Summary {
@@ -126,6 +153,14 @@ impl Report for Summary {
             traffic.rates = self.rates.traffic.get(&rule).copied().unwrap_or_default().rates;
         }
         status.warnings.extend(self.unnamed_peer.clone());
+        self.name_busiest_of(&mut status.overloads);
+        for slow in &mut status.slow_services {
+            self.name_busiest(&slow.service, slow.address, &mut slow.waits);
+        }
+    }
+
+    fn add_to_top(&self, top: &mut Top) {
+        self.name_busiest_of(&mut top.overloads);
     }
 
     fn add_to_scrape(&self, scrape: &mut Scrape, filter: &Snapshot) -> Result<()> {

@@ -210,10 +210,13 @@ impl Ongoing {
         )?;
         let attack = &mut self.report.attack;
         attack.service = evidence.service(&attack.rule);
+        let held = evidence.held_service(&attack.rule);
         attack.analysis = Analysis {
+            waits: held.map(|it| it.waits.clone()),
             targets: top.targets,
             sources: top.sources,
-            spoofed: top.no_dominant_source,
+            // A service is only held for clients that complete their handshakes.
+            spoofed: top.no_dominant_source && held.is_none(),
             signature: signature.in_words(),
             // Packets that are settled before the rules are out of any rule's reach.
             command: signature
