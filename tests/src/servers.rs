@@ -1,7 +1,7 @@
 //! Real servers on a host, and the jobs that their real clients do from the other end of its wire.
 
 use crate::{
-    daemon::Host,
+    daemon::{Host, Output},
     net::{Namespace, Process},
     wait_until,
 };
@@ -93,7 +93,14 @@ pub fn nginx(host: &Host, namespace: &Namespace, connections: u32) -> Process {
 
 /// Requests a second, over 600 connections from one address.
 pub fn request_through_a_proxy(host: &Host) -> f64 {
-    number_after(&host.wire.client.run("wrk -t 1 -c 600 -d 2s http://192.0.2.1/"), "Requests/sec:")
+    request_with(host, 600, "keep-alive")
+}
+
+/// Requests a second, each with this `Connection` header.
+pub fn request_with(host: &Host, connections: u32, header: &str) -> f64 {
+    let mut wrk = host.wire.client.command("wrk");
+    wrk.args(format!("-t 1 -c {connections} -d 2s http://192.0.2.1/ -H").split(' '));
+    number_after(&Output::of(wrk.arg(format!("Connection: {header}"))).stdout, "Requests/sec:")
 }
 
 const LARGE_FILE: usize = 30_000_000;

@@ -54,6 +54,7 @@ pub const FOR_SLOW_TESTS: &[Program] = &[
 ];
 pub const FOR_BENCHMARK: &[Program] = &[
     IP,
+    ("chromium", "chromium"),
     ETHTOOL,
     ("nft", "nftables"),
     ("redis-server", "redis-server"),
