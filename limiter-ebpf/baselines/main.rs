@@ -66,12 +66,27 @@ static TARGET: ProgramArray<1> = ProgramArray::new();
 /// What the driver sends.
 #[repr(C)]
 struct Traffic {
+    /// The last four bytes of each source's address, or those around the end of an IPv6 /32.
     sources: u32,
-    /// Where in the frame four bytes of source address are, and two more bytes that may vary.
-    source_at: u16,
-    noise_at: u16,
+    first: u32,
+    stride: u32,
+    source_at: u32,
+    /// The ports, and the end of the destination's address.
+    fields: [Field; 2],
+    /// Two bytes that keep the checksum right, and the sum that they make with all that varies.
+    balance_at: u32,
+    sum: u32,
     /// The start of the frame, as far as a reply changes it.
     headers: [u8; 54],
+}
+
+/// Four bytes of the frame. The others are masks of their bits.
+#[repr(C)]
+struct Field {
+    at: u32,
+    fixed: u32,
+    varied: u32,
+    summed: u32,
 }
 
 #[btf_map]
@@ -79,7 +94,7 @@ static TRAFFIC: Array<Traffic, 1> = Array::new();
 #[btf_map]
 static RANDOM: PerCpuArray<u64, 1> = PerCpuArray::new();
 
-/// Gives the frame a random source and source port, and hands it to the program under test.
+/// Gives the frame a random source, varies its other fields, and hands it to the program under test.
 #[xdp(frags)]
 pub fn driver(ctx: XdpContext) -> u32 {
     drive(&ctx);
@@ -89,16 +104,26 @@ pub fn driver(ctx: XdpContext) -> u32 {
 #[inline(always)]
 fn drive(ctx: &XdpContext) -> Option<()> {
     let (traffic, random) = (TRAFFIC.get(0)?, RANDOM.get_ptr_mut(0)?);
-    let source = at::<u32>(ctx, usize::from(traffic.source_at) % 128)?;
-    let noise = at::<u16>(ctx, usize::from(traffic.noise_at) % 128)?;
+    let word = |offset: u32| at::<u32>(ctx, offset as usize % 128);
     // SAFETY: `at` checked the bounds, and the generator's state belongs to this CPU.
     unsafe {
         // Under repeats, each run gets the frame as the last one left it.
         *at(ctx, 0)? = traffic.headers;
-        *random = (*random).wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
-        let number = (((*random >> 32) * u64::from(traffic.sources)) >> 32) as u32;
-        source.write_unaligned((number + 1).wrapping_mul(0x9e37_79b1));
-        noise.write_unaligned((*random >> 20) as u16);
+        let draw = || {
+            *random = (*random).wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+            *random >> 32
+        };
+        let number = ((draw() * u64::from(traffic.sources)) >> 32) as u32;
+        let source = number.wrapping_mul(traffic.stride).wrapping_add(traffic.first).to_be();
+        word(traffic.source_at)?.write_unaligned(source);
+        let mut sum = u64::from(traffic.sum) + u64::from(!source);
+        for field in &traffic.fields {
+            let value = field.fixed | draw() as u32 & field.varied;
+            word(field.at)?.write_unaligned(value);
+            sum += u64::from(!(value & field.summed));
+        }
+        let folded = (0..3).fold(sum, |sum, _| (sum & 0xffff) + (sum >> 16));
+        at::<u16>(ctx, traffic.balance_at as usize % 128)?.write_unaligned(folded as u16);
         TARGET.tail_call(ctx, 0);
     }
     None

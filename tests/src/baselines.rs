@@ -9,9 +9,35 @@ use crate::{
 use aya::{
     Ebpf, EbpfLoader,
     maps::{Array, LpmTrie, PerCpuArray, PerCpuValues, ProgramArray, lpm_trie::Key},
-    programs::Xdp,
+    programs::{TestRun, TestRunAttrs, TestRunOptions, Xdp},
 };
 use std::net::Ipv4Addr;
+
+/// What varies between the driver's frames.
+#[derive(Clone, Copy)]
+pub struct Spread {
+    /// So many addresses, as numbers from the first on.
+    pub sources: u32,
+    pub first: u32,
+    pub stride: u32,
+    pub source_ports: bool,
+    pub ports: bool,
+    /// The last byte of the destination.
+    pub addresses: bool,
+}
+
+impl Spread {
+    /// Sources from all over, each with random ports.
+    pub fn over(sources: u32) -> Self {
+        let stride = 0x9e37_79b1;
+        Self { sources, first: stride, stride, source_ports: true, ports: false, addresses: false }
+    }
+
+    /// Sources in subnets of their own, from this one on.
+    pub fn from(first: Ipv4Addr, sources: u32) -> Self {
+        Self { first: first.to_bits(), stride: 256, ..Self::over(sources) }
+    }
+}
 
 /// The second field is the frame that the driver sends.
 pub struct Baselines(Ebpf, Vec<u8>);
@@ -61,20 +87,55 @@ impl Baselines {
 
     /// Points the driver at a program, and sets what it sends and from how many sources.
     pub fn aim(&mut self, target: &Xdp, frame: &Frame, sources: u32) {
+        self.aim_spread(target, frame, Spread::over(sources));
+    }
+
+    pub fn aim_spread(&mut self, target: &Xdp, frame: &Frame, spread: Spread) {
         let mut programs = ProgramArray::try_from(self.0.map_mut("TARGET").unwrap()).unwrap();
         programs.set(0, target.fd().unwrap(), 0).unwrap();
-        self.1 = frame.bytes();
-        let frame = frame.innermost();
-        // In IPv6, the four bytes around the end of the /32.
-        let source_at =
-            self.1.len() - frame.ip_packet().len() + if frame.source.is_ipv4() { 12 } else { 10 };
-        // The source port, or the checksum of ICMP.
-        let noise_at = self.1.len() - frame.transport().len()
-            + 2 * usize::from([1, 58].contains(&frame.protocol));
-        let offsets = [source_at, noise_at].map(|offset| (offset as u16).to_ne_bytes()).concat();
-        let traffic = [&sources.to_ne_bytes()[..], &offsets, &self.1[..54], &[0; 2]].concat();
-        let mut map = Array::<_, [u8; 64]>::try_from(self.0.map_mut("TRAFFIC").unwrap()).unwrap();
-        map.set(0, <[u8; 64]>::try_from(traffic).unwrap(), 0).unwrap();
+        let (mut bytes, frame) = (frame.bytes(), frame.innermost());
+        let [ip, transport] = [frame.ip_packet(), frame.transport()].map(|it| bytes.len() - it.len());
+        let is_v4 = frame.source.is_ipv4();
+        // The balance is IPv4's identification, or else the host's part of the source.
+        let [source, destination, balance] = if is_v4 { [12, 16, 4] } else { [10, 36, 22] }.map(|it| ip + it);
+        if is_v4 && frame.protocol == 17 {
+            bytes[transport + 6..][..2].fill(0);
+        }
+        let word = |at: usize| u32::from_ne_bytes(*bytes[at..].first_chunk().unwrap());
+        let mask = |bytes: [bool; 4]| u32::from_ne_bytes(bytes.map(|it| 255 * u8::from(it)));
+        let Spread { source_ports: from, ports: to, addresses, .. } = spread;
+        // ICMP has its checksum where the others have the destination's port.
+        let ports = if [1, 58].contains(&frame.protocol) { [false, false, from, from] } else { [from, from, to, to] };
+        let fields = [(transport, mask(ports), !is_v4), (destination, mask([false, false, false, addresses]), true)]
+            .map(|(at, varied, is_summed)| [at as u32, word(at) & !varied, varied, mask([is_summed; 4])]);
+        let summed = fields.map(|[at, _, _, summed]| word(at as usize) & summed);
+        let balanced = u16::from_ne_bytes([bytes[balance], bytes[balance + 1]]).into();
+        let sum = [word(source), balanced].into_iter().chain(summed).map(u64::from).sum::<u64>() % 0xffff;
+        let numbers = [
+            &[spread.sources, spread.first, spread.stride, source as u32][..],
+            fields.as_flattened(),
+            &[balance as u32, sum as u32],
+        ];
+        let traffic = [bytemuck::cast_slice(&numbers.concat()), &bytes[..54], &[0; 2]].concat();
+        let mut map = Array::<_, [u8; 112]>::try_from(self.0.map_mut("TRAFFIC").unwrap()).unwrap();
+        map.set(0, <[u8; 112]>::try_from(traffic).unwrap(), 0).unwrap();
+        self.1 = bytes;
+    }
+
+    /// As [`Self::drive`], but the frames come in on this interface of the caller's namespace, and those
+    /// that pass go on to its sockets.
+    pub fn drive_live(&self, interface: u32, packets: u32) -> f64 {
+        let context = [0, self.1.len() as u32, 0, interface, 0, 0];
+        let options = TestRunOptions {
+            data_in: Some(&self.1),
+            ctx_in: Some(bytemuck::cast_slice(&context)),
+            repeat: packets,
+            attrs: TestRunAttrs::new().xdp_live_frames(64),
+            ..TestRunOptions::default()
+        };
+        let start = thread_time();
+        self.program("driver").test_run(options).unwrap();
+        (thread_time() - start).as_nanos() as f64 / f64::from(packets)
     }
 
     /// Gives the nanoseconds of CPU for each packet, the driver's own included.

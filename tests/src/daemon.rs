@@ -6,6 +6,8 @@ use crate::{
     sandbox::Sandbox,
     wait_until,
 };
+use aya::programs::{Xdp, loaded_programs};
+use aya_obj::programs::XdpAttachType;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -151,6 +153,13 @@ impl Host {
             assert!(exit.is_none(), "the daemon ended: {}", self.log());
             self.attempt("status").code == Some(0)
         });
+    }
+
+    /// The program on the interface. Only a build's own daemon knows its maps.
+    pub fn program(&self) -> Xdp {
+        let id = self.wire.program_id("wan").unwrap();
+        let program = loaded_programs().flatten().find(|it| u64::from(it.id()) == id).unwrap();
+        Xdp::from_program_info(program, "limiter".into(), XdpAttachType::Interface).unwrap()
     }
 
     pub fn is_running(&self) -> bool {

@@ -4,25 +4,20 @@ use crate::{
     packet_cost::{Case, PER_SOURCE, SPOOFED, lists, measure},
     series::{Series, heading},
 };
-use aya::programs::{Xdp, loaded_programs};
-use aya_obj::programs::XdpAttachType;
-use limiter_host::interface::Interface;
+use aya::programs::Xdp;
 use limiter_tests::{baselines::Baselines, built, daemon::Host, frame::Frame, kernel::one_rule};
 use std::path::{Path, PathBuf};
 
 /// Where the kernel puts a program and its maps moves the cost too, so each is loaded many times.
 const LOADS: usize = 12;
 
-/// Only a build's own daemon knows its maps, so the program is taken from the interface.
 fn start(binary: &Path, rules: &str) -> (Host, Xdp) {
     let mut host = Host::default();
     host.binary = Some(binary.to_owned());
     host.configure(&(lists() + rules));
     host.start("");
-    let interfaces = host.wire.host.enter(|| Interface::all().unwrap());
-    let id = interfaces.iter().find_map(|interface| interface.xdp).unwrap().program_id;
-    let program = loaded_programs().flatten().find(|program| program.id() == id).unwrap();
-    (host, Xdp::from_program_info(program, "limiter".into(), XdpAttachType::Interface).unwrap())
+    let program = host.program();
+    (host, program)
 }
 
 pub fn compare(other: PathBuf) {

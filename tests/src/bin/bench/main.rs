@@ -2,6 +2,7 @@
 //! machine hits them all alike.
 
 mod builds;
+mod contest;
 mod daemon;
 mod flows;
 mod geo;

@@ -16,7 +16,7 @@ use limiter_tests::{
     net::Namespace,
     traffic::on_two_cpus,
 };
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::collections::BTreeMap;
 
 pub const ROUNDS: usize = 11;
 pub const SPOOFED: u32 = u32::MAX;
@@ -109,11 +109,7 @@ pub fn measure<K: Ord + Copy + Send + Sync>(
 }
 
 pub fn run() {
-    let [baselines, lenient] = [10_000_000, 1].map(|packet_cost| {
-        let mut baselines = Baselines::with_packet_cost(packet_cost);
-        baselines.deny((20..30).map(|n| (Ipv4Addr::new(n, 7, 0, 0), 24)));
-        baselines
-    });
+    let [baselines, lenient] = [10_000_000, 1].map(crate::contest::textbook);
     let (floor, textbook) = (baselines.program("floor"), baselines.program("textbook"));
     let plain = limiter(&one_rule(PER_SOURCE));
     let with_total = one_rule(&format!("{PER_SOURCE}\ntotal = {{ rate = '10k/s' }}"));

@@ -1,60 +1,78 @@
-//! The costliest packet that an attacker can choose, for each policy that is shipped.
+//! The costliest packet that an attacker can choose, for each policy that is shipped, in the states that a
+//! running daemon gets into.
 
 use crate::{
-    packet_cost::{SPOOFED, limiter},
-    series::{Series, heading},
+    contest::{Contest, Cost, Fate, Kind, textbook},
+    packet_cost::{SPOOFED, lists},
+    series::{heading, is_wanted},
 };
-use aya::programs::Xdp;
-use limiter_common::outcome::RuleId;
-use limiter_policy::config::BUILTIN_POLICY;
+use limiter_policy::{config::BUILTIN_POLICY, text::joined};
 use limiter_tests::{
-    baselines::Baselines,
+    baselines::{Baselines, Spread},
     container::example,
+    daemon::Host,
     frame::{ACK, Frame, RST, SYN},
-    kernel::Kernel,
-    pressed::{PressedSocket, fill_cpus},
+    pressed::fill_cpus,
     seconds,
+    site::{open_to_crowds, scenes},
+    traffic::be_urgent,
 };
-use std::{net::Ipv4Addr, thread::sleep};
+use socket2::{Domain, Socket, Type};
+use std::{
+    io::{Read, Write},
+    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread::{self, sleep},
+};
 
 /// What makes a policy refuse packets.
 #[derive(Clone, Copy, PartialEq)]
-enum Cause {
+enum State {
     Budgets,
-    ServiceOverload,
-    HostOverload,
+    FullSocket,
+    /// A test run has no ring that could fall behind, so this is the one state that the benchmark sets.
+    FullCpu,
 }
 
 /// Each with the UDP and the TCP port of its service. The examples refuse only in an overload.
-const POLICIES: [(&str, Cause, u16, u16); 7] = [
-    ("built-in", Cause::Budgets, 53, 443),
-    ("built-in", Cause::ServiceOverload, 53, 443),
-    ("built-in", Cause::HostOverload, 53, 443),
-    ("dns", Cause::ServiceOverload, 53, 53),
-    ("game", Cause::ServiceOverload, 27_015, 22),
-    ("hypervisor", Cause::HostOverload, 443, 443),
-    ("web", Cause::HostOverload, 443, 443),
+const POLICIES: [(&str, State, u16, u16); 7] = [
+    ("built-in", State::Budgets, 53, 443),
+    ("built-in", State::FullSocket, 53, 443),
+    ("built-in", State::FullCpu, 53, 443),
+    ("dns", State::FullSocket, 53, 53),
+    ("game", State::FullSocket, 27_015, 22),
+    ("hypervisor", State::FullCpu, 443, 443),
+    ("web", State::FullCpu, 443, 443),
 ];
-const ROUNDS: usize = 3;
+const FIRST_SOURCE: Ipv4Addr = Ipv4Addr::new(100, 64, 0, 1);
 
-fn packets(udp_port: u16, tcp_port: u16) -> [(&'static str, Frame); 10] {
+fn kinds(state: State, udp_port: u16, tcp_port: u16, spread: Spread) -> Vec<Kind> {
     let [v4, v6] = ["16.0.0.1", "2001:db8::5"].map(|source| Frame::from(source).to_port(udp_port));
-    let tcp = |flags| v4.clone().tcp(flags).to_port(tcp_port);
-    [
-        ("UDP", v4.clone().dns_query("www.example").to_port(udp_port)),
-        ("1,400 bytes", v4.clone().with_len(1400)),
-        ("tagged", Frame { vlan_tags: 1, ..v4.clone() }),
-        ("IPv6", v6),
-        ("options", Frame { options: 1, ..v4.clone() }),
-        ("fragment", Frame { fragment: Some(9), ..v4.clone() }),
-        ("ICMP", v4.clone().icmp(8)),
-        ("SYN", tcp(SYN)),
-        ("ACK", tcp(ACK)),
-        ("reset", tcp(RST)),
-    ]
+    let (tcp, kind) = (|flags| v4.clone().tcp(flags).to_port(tcp_port), |name, frame| Kind { name, frame, spread });
+    let mut all = vec![
+        kind("UDP", v4.clone().dns_query("www.example").to_port(udp_port)),
+        kind("1,400 bytes", v4.clone().with_len(1400)),
+        kind("IPv6", v6),
+    ];
+    if state != State::FullSocket {
+        let everywhere = Spread { ports: true, addresses: true, ..spread };
+        all.extend([
+            Kind { spread: everywhere, ..kind("UDP to all ports of a /24", v4.clone()) },
+            kind("tagged", Frame { vlan_tags: 1, ..v4.clone() }),
+            kind("options", Frame { options: 1, ..v4.clone() }),
+            kind("fragment", Frame { fragment: Some(9), ..v4.clone() }),
+            kind("ICMP", v4.clone().icmp(8)),
+            kind("SYN", tcp(SYN)),
+            Kind { spread: everywhere, ..kind("SYN to all ports of a /24", tcp(SYN)) },
+            kind("ACK", tcp(ACK)),
+            kind("reset", tcp(RST)),
+        ]);
+    }
+    all.retain(|kind| is_wanted("KIND", kind.name));
+    all
 }
 
-/// One core cannot send enough to spend the largest totals for more than a moment.
+/// Two CPUs cannot send so much more than the largest totals that nearly all of it is refused.
 fn with_small_totals(rules: &str) -> String {
     let small = |line: &'_ str| {
         if line.starts_with("total") { "total.rate = '1000/s'".to_owned() } else { line.to_owned() }
@@ -62,108 +80,137 @@ fn with_small_totals(rules: &str) -> String {
     Vec::from_iter(rules.lines().map(small)).join("\n")
 }
 
-/// Packets so far: all, those refused, and those answered with a challenge.
-fn counts(kernel: &Kernel) -> [u64; 3] {
-    let counts = kernel.counts();
-    let sum = |verdicts: &[&str]| {
-        counts.iter().filter(|(key, _)| verdicts.contains(&key.1)).map(|(_, it)| it.packets).sum()
-    };
-    let sent = (0..8).map(|id| kernel.datapath.maps().challenged.read(RuleId(id)).unwrap()[0]);
-    [sum(&["pass", "drop"]), sum(&["drop"]), sent.sum()]
+/// Each challenge is sent, so that its whole cost shows.
+fn running(rules: &str) -> Host {
+    let host = Host::running(&format!("challenge-rate = '1G/s'\n{}{rules}", lists()));
+    open_to_crowds(&host);
+    host.wire.enable_ipv6();
+    host
 }
 
-struct Cost {
-    packet: &'static str,
-    nanoseconds: Series,
-    times_faster: Series,
-    is_challenged: bool,
+fn print(name: &str, costs: &[Cost], fate: Fate) {
+    let costs = || costs.iter().filter(|it| it.fate == fate);
+    let worst = costs().min_by(|a, b| a.times_faster.median().total_cmp(&b.times_faster.median()));
+    let Some(Cost { kind, nanoseconds, times_faster, .. }) = worst else { return };
+    let on_both = costs().map(|it| it.times_faster_on_both.median()).fold(f64::MAX, f64::min);
+    let each = joined(costs().map(|it| format!("{} {:.0}", it.kind, it.nanoseconds.median())), ", ");
+    let more = if fate == Fate::Challenged { ", challenged" } else { "" };
+    println!("| {name}{more} | {kind} | {nanoseconds:.0} | {times_faster} | {on_both:.1} | {each} |");
 }
 
-/// Gives nothing for a packet that mostly passes.
-fn cost(
-    kernel: &Kernel,
-    baselines: &Baselines,
-    driver: &mut Baselines,
-    (packet, frame): &(&'static str, Frame),
-    sources: u32,
-) -> Option<Cost> {
-    let mut run = |program: &Xdp, frame: &Frame, warm_up, packets| {
-        driver.aim(program, frame, sources);
-        driver.drive(warm_up);
-        driver.drive(packets)
-    };
-    // It spends the largest burst.
-    run(kernel.xdp(), frame, 1_000_000, 1);
-    let (before, plain) = (counts(kernel), &Frame::from("16.0.0.1"));
-    let [mut ours, mut theirs] = <[Series; 2]>::default();
-    for _ in 0..ROUNDS {
-        let own = run(kernel.xdp(), frame, 200_000, 300_000);
-        let floor = run(baselines.program("floor"), plain, 1000, 200_000);
-        ours.0.push(own - floor);
-        let packets = if sources == SPOOFED { 20_000 } else { 200_000 };
-        theirs.0.push(run(baselines.program("textbook"), plain, 5000, packets) - floor);
-    }
-    let after = counts(kernel);
-    let [all, refused, challenged] = [0, 1, 2].map(|n| after[n] - before[n]);
-    (2 * refused > all).then(|| Cost {
-        packet,
-        times_faster: theirs.over(&ours),
-        nanoseconds: ours,
-        is_challenged: 10 * challenged > all,
+/// A server reads 10,000 packets a second meanwhile.
+fn with_slow_server<T>(host: &Host, port: u16, work: impl FnOnce() -> T) -> T {
+    let socket = host.wire.host.enter(|| UdpSocket::bind(("::", port)).unwrap());
+    socket.set_nonblocking(true).unwrap();
+    let is_over = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            be_urgent();
+            while !is_over.load(Relaxed) {
+                (0..20).for_each(|_| _ = socket.recv(&mut [0]));
+                sleep(seconds(0.002));
+            }
+        });
+        let result = work();
+        is_over.store(true, Relaxed);
+        result
     })
 }
 
+fn refused(name: &str, rules: &str, state: State, kinds: &[Kind], textbook: &Baselines) {
+    let host = running(rules);
+    let mut contest = Contest::new(&host, textbook, state == State::FullSocket);
+    let mut costs = || {
+        match state {
+            State::FullCpu => fill_cpus(&host.files),
+            // Flooding sources become known, which makes their packets more expensive.
+            State::Budgets if kinds[0].spread.sources != SPOOFED => {
+                contest.flood(&kinds[0], 40, seconds(0.5), seconds(3.5));
+            }
+            _ => {}
+        }
+        let mut cost = |kind: &Kind| {
+            let flood = |contest: &mut Contest, length| contest.flood(kind, 20_000, seconds(0.0), seconds(length));
+            // The daemon looks at a spoofed flood of UDP for a while before it has repeats noted.
+            flood(&mut contest, if kind.spread.sources == SPOOFED && kind.frame.protocol == 17 { 2.5 } else { 0.3 });
+            contest.cost(kind, |contest| flood(contest, 0.05))
+        };
+        Vec::from_iter(kinds.iter().map(&mut cost))
+    };
+    let costs = if state == State::FullSocket { with_slow_server(&host, kinds[0].frame.port, costs) } else { costs() };
+    [Fate::Dropped, Fate::Challenged].into_iter().for_each(|fate| print(name, &costs, fate));
+}
+
+/// The SYNs of bots that keep a real site busy.
+fn refused_by_a_site(name: &str, textbook: &Baselines) {
+    let (host, scene) = (running(""), scenes::named(scenes::bots(), "20 bots with 50 connections"));
+    scene.play(&host, |wait_until| {
+        wait_until(scenes::MEASURED.start);
+        let frame = Frame::from("16.0.0.1").tcp(SYN).to_port(80);
+        let kind = Kind { name: "SYN", frame, spread: Spread::from([100, 72, 0, 1].into(), 8) };
+        let mut contest = Contest::new(&host, textbook, false);
+        contest.flood(&kind, 20_000, seconds(0.0), seconds(0.3));
+        print(name, &[contest.cost(&kind, |_| {})], Fate::Dropped);
+    });
+}
+
+/// Each source is known, and has a real connection that the host has answered.
+fn passing(name: &str, rules: &str, udp_port: u16, tcp_port: u16) {
+    const SOURCES: u32 = 1000;
+    let (host, lenient) = (running(rules), textbook(1));
+    let udp = Frame::from("16.0.0.1").to_port(udp_port);
+    let listener = host.wire.host.enter(|| TcpListener::bind(("0.0.0.0", tcp_port)).unwrap());
+    let connect = |number: u32| {
+        let client = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        let source = Ipv4Addr::from_bits(FIRST_SOURCE.to_bits() + 256 * number);
+        client.bind(&SocketAddr::from((source, udp.source_port)).into()).unwrap();
+        client.connect(&SocketAddr::from((udp.destination, tcp_port)).into()).unwrap();
+        let (mut server, _) = listener.accept().unwrap();
+        (&client).write_all(&[0; 100]).unwrap();
+        server.read_exact(&mut [0; 100]).unwrap();
+        server.write_all(&[0; 1000]).unwrap();
+        (client, server)
+    };
+    let _connections = host.wire.client.enter(|| Vec::from_iter((0..SOURCES).map(connect)));
+    let spread = Spread { source_ports: false, ..Spread::from(FIRST_SOURCE, SOURCES) };
+    let ack = udp.clone().tcp(ACK).to_port(tcp_port);
+    let data = Frame { payload: vec![0; 500], ..ack.clone() };
+    let kinds = [("UDP", udp), ("ACK", ack), ("TCP data", data)].map(|(name, frame)| Kind { name, frame, spread });
+    let mut contest = Contest::new(&host, &lenient, false);
+    contest.flood(&kinds[0], 10_000, seconds(0.5), seconds(3.5));
+    let wanted = kinds.iter().filter(|kind| is_wanted("KIND", kind.name));
+    let costs = Vec::from_iter(wanted.map(|kind| contest.cost(kind, |_| sleep(seconds(0.3)))));
+    print(name, &costs, Fate::Passed);
+}
+
+/// `SCENE` and `KIND` name parts of the names of the rows and the packets to measure.
 pub fn run() {
-    let (mut baselines, mut driver) = (Baselines::default(), Baselines::default());
-    baselines.deny((20..30).map(|n| (Ipv4Addr::new(n, 7, 0, 0), 24)));
+    let (textbook, mut driver) = (textbook(10_000_000), Baselines::default());
     // In a spoofed flood, the textbook's table is full.
-    driver.aim(baselines.program("textbook"), &Frame::from("16.0.0.1"), SPOOFED);
+    driver.aim(textbook.program("textbook"), &Frame::from("16.0.0.1"), SPOOFED);
     driver.drive(2_000_000);
     heading(
-        "The costliest refused packet, beside the textbook's cost for plain UDP from as many sources",
-        &["Policy", "Traffic", "Packet", "ns", "Times faster", "Each packet, ns"],
+        "The costliest packet, beside the textbook's cost for plain UDP from as many sources",
+        &["Policy and state", "Packet", "ns", "Times faster", "…on both CPUs", "Each packet, ns"],
     );
-    for (name, cause, udp_port, tcp_port) in POLICIES {
-        let rules = if name == "built-in" { BUILTIN_POLICY.to_owned() } else { example(name) };
-        let packets = packets(udp_port, tcp_port);
-        for (traffic, sources) in [("8 sources", 8), ("spoofed", SPOOFED)] {
-            let kernel = limiter(&if sources == SPOOFED && cause == Cause::Budgets {
-                with_small_totals(&rules)
-            } else {
-                rules.clone()
-            });
-            let why = match cause {
-                Cause::Budgets => "",
-                Cause::ServiceOverload => ", socket full",
-                Cause::HostOverload => ", CPU full",
-            };
-            let _socket = (cause == Cause::ServiceOverload).then(|| {
-                PressedSocket::new(&kernel, &[packets[0].1.clone(), packets[3].1.clone()])
-            });
-            (cause == Cause::HostOverload).then(|| fill_cpus(&kernel.files));
-            // Flooding sources become known, which makes their packets more expensive.
-            for _ in (0..3).filter(|_| sources != SPOOFED && cause == Cause::Budgets) {
-                for (_, frame) in &packets {
-                    driver.aim(kernel.xdp(), frame, sources);
-                    driver.drive(40);
-                }
-                sleep(seconds(1.0));
-            }
-            let costs =
-                packets.iter().filter_map(|it| cost(&kernel, &baselines, &mut driver, it, sources));
-            let (challenged, dropped): (Vec<_>, Vec<_>) = costs.partition(|it| it.is_challenged);
-            for (costs, more) in [(dropped, ""), (challenged, ", challenged")] {
-                let worst = costs
-                    .iter()
-                    .min_by(|a, b| a.times_faster.median().total_cmp(&b.times_faster.median()));
-                let Some(Cost { packet, nanoseconds, times_faster, .. }) = worst else { continue };
-                let each =
-                    costs.iter().map(|it| format!("{} {:.0}", it.packet, it.nanoseconds.median()));
-                let each = Vec::from_iter(each).join(", ");
-                println!(
-                    "| {name}{why} | {traffic}{more} | {packet} | {nanoseconds:.0} | {times_faster} | {each} |"
-                );
+    let wanted = |name: String| Some(name).filter(|name| is_wanted("SCENE", name));
+    let mut has_passed = Vec::new();
+    for (policy, state, udp_port, tcp_port) in POLICIES {
+        let rules = if policy == "built-in" { BUILTIN_POLICY.to_owned() } else { example(policy) };
+        if !has_passed.contains(&policy) && let Some(name) = wanted(format!("{policy}, peace, 1,000 sources")) {
+            has_passed.push(policy);
+            passing(&name, &rules, udp_port, tcp_port);
+        }
+        let why = ["over budget", "socket full", "CPU full"][state as usize];
+        for (traffic, spread) in [("8 sources", Spread::from(FIRST_SOURCE, 8)), ("spoofed", Spread::over(SPOOFED))] {
+            let Some(name) = wanted(format!("{policy}, {why}, {traffic}")) else { continue };
+            let is_spent = state == State::Budgets && spread.sources == SPOOFED;
+            let rules = if is_spent { with_small_totals(&rules) } else { rules.clone() };
+            let kinds = kinds(state, udp_port, tcp_port, spread);
+            if !kinds.is_empty() {
+                refused(&name, &rules, state, &kinds, &textbook);
             }
         }
     }
+    wanted("built-in, site held, 8 sources".to_owned()).inspect(|name| refused_by_a_site(name, &textbook));
 }

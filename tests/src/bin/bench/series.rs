@@ -50,3 +50,8 @@ pub fn timed<T>(work: impl FnOnce() -> T) -> f64 {
     work();
     start.elapsed().as_secs_f64()
 }
+
+/// Whether the environment's `variable` is unset, or has a part of `name` between its bars.
+pub fn is_wanted(variable: &str, name: &str) -> bool {
+    std::env::var(variable).unwrap_or_default().split('|').any(|part| name.contains(part))
+}

@@ -1,6 +1,6 @@
 //! Real web servers under bots, swarms and honest trouble, with no configuration and with no filter.
 
-use crate::series::{Series, heading};
+use crate::series::{Series, heading, is_wanted};
 use limiter_policy::text::joined;
 use limiter_tests::{
     daemon::Host,
@@ -38,8 +38,7 @@ fn table(
     mut all: Vec<Named>,
     cells: fn(&Scene, [Served; 2]) -> String,
 ) {
-    let wanted = std::env::var("SCENE").unwrap_or_default();
-    all.retain(|(name, _)| wanted.split('|').any(|part| name.contains(part)));
+    all.retain(|(name, _)| is_wanted("SCENE", name));
     heading(title, columns);
     let (alone, together): (Vec<_>, _) = all.into_iter().partition(|it| it.1.site.handshake > 0.0);
     for batch in together.chunks(AT_ONCE).chain(alone.chunks(1)) {
@@ -187,8 +186,8 @@ pub fn in_peace() {
     let rule =
         |overload| one_rule(&format!("protocol = 'tcp'\nports = [80]\noverload = '{overload}'"));
     let host = Host::running("");
-    let _nginx =
-        on_two_cpus(|cpu| (cpu == 0).then(|| servers::nginx(&host, &host.wire.host, 1000)));
+    let nginx = servers::nginx(&host, &host.wire.host, 1000);
+    host.wire.host.run(&format!("taskset -pc 0 {}", nginx.0.id()));
     for (name, connection) in
         [("Keeps its connections", "keep-alive"), ("One request a connection", "close")]
     {

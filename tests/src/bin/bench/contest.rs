@@ -1,0 +1,135 @@
+//! Times a running daemon's program against the textbook limiter, on one CPU and on both.
+
+use crate::series::Series;
+use aya::programs::Xdp;
+use limiter_tests::{
+    baselines::{Baselines, Spread},
+    daemon::Host,
+    frame::Frame,
+    traffic::on_two_cpus,
+};
+use std::{
+    net::Ipv4Addr,
+    time::{Duration, Instant},
+};
+
+const ROUNDS: usize = 5;
+/// Few enough that the built-in totals admit them all, if they are to pass.
+const PACKETS: u32 = 150_000;
+
+/// One kind of packet.
+#[derive(Clone)]
+pub struct Kind {
+    pub name: &'static str,
+    pub frame: Frame,
+    pub spread: Spread,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    Passed,
+    Dropped,
+    Challenged,
+}
+
+pub struct Cost {
+    pub kind: &'static str,
+    /// That of most packets.
+    pub fate: Fate,
+    pub nanoseconds: Series,
+    pub times_faster: Series,
+    pub times_faster_on_both: Series,
+}
+
+pub struct Contest<'a> {
+    host: &'a Host,
+    program: Xdp,
+    textbook: &'a Baselines,
+    driver: Baselines,
+    /// Set if what passes is to reach the host's sockets.
+    interface: Option<u32>,
+}
+
+/// The textbook limiter with ten list entries. `packet_cost` is in nanoseconds.
+pub fn textbook(packet_cost: u64) -> Baselines {
+    let mut textbook = Baselines::with_packet_cost(packet_cost);
+    textbook.deny((20..30).map(|n| (Ipv4Addr::new(n, 7, 0, 0), 24)));
+    textbook
+}
+
+impl<'a> Contest<'a> {
+    pub fn new(host: &'a Host, textbook: &'a Baselines, is_live: bool) -> Self {
+        let index = || nix::net::if_::if_nametoindex("wan").unwrap();
+        let interface = is_live.then(|| host.wire.host.enter(index));
+        Self { host, program: host.program(), textbook, driver: Baselines::default(), interface }
+    }
+
+    fn drive(&self, packets: u32) -> f64 {
+        match self.interface {
+            Some(interface) => self.driver.drive_live(interface, packets),
+            None => self.driver.drive(packets),
+        }
+    }
+
+    /// Sends so many at a time, with this pause between, so that the daemon and its program can answer.
+    pub fn flood(&mut self, kind: &Kind, packets: u32, pause: Duration, length: Duration) {
+        self.driver.aim_spread(&self.program, &kind.frame, kind.spread);
+        let start = Instant::now();
+        self.host.wire.host.enter(|| {
+            while start.elapsed() < length {
+                self.drive(packets);
+                std::thread::sleep(pause);
+            }
+        });
+    }
+
+    /// Packets so far: all, those refused, and those answered with a challenge.
+    fn counts(&self) -> [u64; 3] {
+        let [passed, dropped] = ["\"pass\"", "\"drop\""].map(|verdict| self.host.packets(&[verdict]));
+        [passed + dropped, dropped, self.host.metric("limiter_challenges_total", &["\"sent\""])]
+    }
+
+    /// On one CPU, and the mean of both at once.
+    fn time(&self, packets: u32) -> [f64; 2] {
+        let warm = || {
+            self.drive(packets / 4);
+            self.drive(packets)
+        };
+        let inside = || self.host.wire.host.enter(warm);
+        [inside(), on_two_cpus(|_| inside()).iter().sum::<f64>() / 2.0]
+    }
+
+    /// `before_round` may restore the state that the other contenders' turns have let lapse.
+    pub fn cost(&mut self, kind: &Kind, before_round: impl Fn(&mut Self)) -> Cost {
+        let (plain, sources) = (Frame::from("16.0.0.1"), Spread { ports: false, addresses: false, ..kind.spread });
+        let [mut nanoseconds, mut times_faster, mut times_faster_on_both] = <[Series; 3]>::default();
+        let mut counted = [0; 3];
+        for _ in 0..ROUNDS {
+            before_round(self);
+            let before = self.counts();
+            self.driver.aim_spread(&self.program, &kind.frame, kind.spread);
+            let ours = self.time(PACKETS);
+            let after = self.counts();
+            (0..3).for_each(|n| counted[n] += after[n] - before[n]);
+            self.driver.aim_spread(self.textbook.program("floor"), &kind.frame, kind.spread);
+            let floor = self.time(PACKETS);
+            // Nothing that the textbook passes may reach a socket.
+            let interface = self.interface.take();
+            let [theirs, their_floor] = ["textbook", "floor"].map(|name| {
+                self.driver.aim_spread(self.textbook.program(name), &plain, sources);
+                self.time(if kind.spread.sources > 1000 { PACKETS / 8 } else { PACKETS })
+            });
+            self.interface = interface;
+            nanoseconds.0.push(ours[0] - floor[0]);
+            let ratio = |n: usize| (theirs[n] - their_floor[n]) / (ours[n] - floor[n]);
+            times_faster.0.push(ratio(0));
+            times_faster_on_both.0.push(ratio(1));
+        }
+        let fate = match counted {
+            [all, refused, _] if 2 * refused < all => Fate::Passed,
+            [all, _, challenged] if 10 * challenged > all => Fate::Challenged,
+            _ => Fate::Dropped,
+        };
+        Cost { kind: kind.name, fate, nanoseconds, times_faster, times_faster_on_both }
+    }
+}
