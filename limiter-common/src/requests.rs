@@ -121,7 +121,7 @@ fn segment(packet: &Packet, frame: &impl Frame, key: Hash, now: &Now) -> Segment
     Segment {
         now: now.time / MILLISECOND,
         len: packet.tcp_payload_len(frame),
-        lot: lot(now.time ^ key.0 ^ u64::from(packet.sequence(frame))),
+        lot: lot(key.0 ^ u64::from(packet.sequence(frame))),
         ending: packet.tcp_ending().into(),
         ..Segment::zeroed()
     }

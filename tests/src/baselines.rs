@@ -94,10 +94,12 @@ impl Baselines {
         let mut programs = ProgramArray::try_from(self.0.map_mut("TARGET").unwrap()).unwrap();
         programs.set(0, target.fd().unwrap(), 0).unwrap();
         let (mut bytes, frame) = (frame.bytes(), frame.innermost());
-        let [ip, transport] = [frame.ip_packet(), frame.transport()].map(|it| bytes.len() - it.len());
+        let [ip, transport] =
+            [frame.ip_packet(), frame.transport()].map(|it| bytes.len() - it.len());
         let is_v4 = frame.source.is_ipv4();
         // The balance is IPv4's identification, or else the host's part of the source.
-        let [source, destination, balance] = if is_v4 { [12, 16, 4] } else { [10, 36, 22] }.map(|it| ip + it);
+        let [source, destination, balance] =
+            if is_v4 { [12, 16, 4] } else { [10, 36, 22] }.map(|it| ip + it);
         if is_v4 && frame.protocol == 17 {
             bytes[transport + 6..][..2].fill(0);
         }
@@ -105,12 +107,22 @@ impl Baselines {
         let mask = |bytes: [bool; 4]| u32::from_ne_bytes(bytes.map(|it| 255 * u8::from(it)));
         let Spread { source_ports: from, ports: to, addresses, .. } = spread;
         // ICMP has its checksum where the others have the destination's port.
-        let ports = if [1, 58].contains(&frame.protocol) { [false, false, from, from] } else { [from, from, to, to] };
-        let fields = [(transport, mask(ports), !is_v4), (destination, mask([false, false, false, addresses]), true)]
-            .map(|(at, varied, is_summed)| [at as u32, word(at) & !varied, varied, mask([is_summed; 4])]);
+        let ports = if [1, 58].contains(&frame.protocol) {
+            [false, false, from, from]
+        } else {
+            [from, from, to, to]
+        };
+        let fields = [
+            (transport, mask(ports), !is_v4),
+            (destination, mask([false, false, false, addresses]), true),
+        ]
+        .map(|(at, varied, is_summed)| {
+            [at as u32, word(at) & !varied, varied, mask([is_summed; 4])]
+        });
         let summed = fields.map(|[at, _, _, summed]| word(at as usize) & summed);
         let balanced = u16::from_ne_bytes([bytes[balance], bytes[balance + 1]]).into();
-        let sum = [word(source), balanced].into_iter().chain(summed).map(u64::from).sum::<u64>() % 0xffff;
+        let sum =
+            [word(source), balanced].into_iter().chain(summed).map(u64::from).sum::<u64>() % 0xffff;
         let numbers = [
             &[spread.sources, spread.first, spread.stride, source as u32][..],
             fields.as_flattened(),

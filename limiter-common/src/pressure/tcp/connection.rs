@@ -43,13 +43,15 @@ const STEP: u32 = 16;
 const SERVICE: u32 = 24;
 /// The TCP flags by which its client has ended it.
 const ENDINGS: u32 = 36;
-const LONGEST_WAIT: u32 = 40;
+/// A few bits that stand for the sequence number of its latest data.
+const MARK: u32 = 40;
+const LONGEST_WAIT: u32 = 48;
 
 #[derive(Clone, Copy, Default)]
 pub struct Connection {
     /// The tag, and below it the time of its latest request, answer or refusal.
     head: u64,
-    /// The bits of [`is`], and between them five small numbers.
+    /// The bits of [`is`], and between them six small numbers.
     state: u64,
 }
 
@@ -121,6 +123,16 @@ impl Connection {
     #[inline(always)]
     pub fn in_window_from(self, step: u8) -> Self {
         self.without(0xff << STEP).with(is::IN_WINDOW | u64::from(step) << STEP)
+    }
+
+    #[inline(always)]
+    pub fn mark(self) -> u8 {
+        (self.state >> MARK) as u8
+    }
+
+    #[inline(always)]
+    pub fn marked(self, mark: u8) -> Self {
+        self.without(0xff << MARK).with(u64::from(mark) << MARK)
     }
 
     #[inline(always)]

@@ -34,6 +34,7 @@ pub struct Segment {
     pub len: u32,
     /// Its first four bytes, as they lie in memory. Only the first segments of a connection need them.
     pub start: u32,
+    /// Drawn by its connection and its sequence number.
     pub lot: u32,
     /// For an incoming segment: not zero if its source is known.
     pub is_known: u32,
@@ -89,6 +90,11 @@ pub fn note_opening(service: &TcpService, visitor: u64, is_first: u64, lot: u32)
 fn note_request(place: &ConnectionPlace, service: &TcpService, segment: &Segment) -> Charge {
     let (old, now) = (place.get(), segment.now);
     let new = old.at(now).without(is::REFUSED).with_if(segment.is_known != 0, is::FAMILIAR);
+    let new = new.marked(segment.lot as u8);
+    if old.has(is::WAITING) && old.mark() == new.mark() {
+        // TCP repeats a request, ever more slowly, while the listener's queue is full.
+        return Charge::NONE;
+    }
     if old.has(is::WAITING) {
         // The last bytes may have needed no answer, so one pause after an answer shows nothing.
         let trickles = old.silence(now) >= IDLING;
@@ -310,4 +316,35 @@ fn note_after_leaving(place: &ConnectionPlace, service: &TcpService, segment: &S
         place.set(old.without(is::WAITING).with(is::SETTLED).at(now));
     }
     if segment.ending == 0 { charge } else { charge.and(end(place, segment)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::packet::FIN;
+
+    /// Each segment is its time, its sender, its lot and its ending. One without an ending has data.
+    fn idles(segments: &[(u64, u32, u32, u8)]) -> bool {
+        let (place, service) = (ConnectionPlace::zeroed(), TcpService::zeroed());
+        place.set(Connection::new(Hash(1), 0, 0).with(is::OPEN | is::HOLDING_A_SLOT));
+        segments.iter().any(|&(now, sender, lot, ending)| {
+            let len = 100 * u32::from(ending == 0);
+            let segment =
+                Segment { now, sender, lot, len, ending: ending.into(), ..Segment::zeroed() };
+            follow(&place, &service, &segment).has(Charge::IDLED)
+        })
+    }
+
+    #[test]
+    fn a_request_that_trickles_idles_and_one_that_is_repeated_does_not() {
+        assert!(idles(&[(0, by::CLIENT, 1, 0), (3000, by::CLIENT, 2, 0)]));
+        assert!(!idles(&[(0, by::CLIENT, 1, 0), (3000, by::CLIENT, 1, 0)]));
+    }
+
+    #[test]
+    fn a_connection_that_outlives_its_reset_idles_and_one_that_is_half_closed_does_not() {
+        let ended =
+            |by| [(0, by::CLIENT, 1, 0), (1, by::CLIENT, 2, by), (9000, by::SERVICE, 3, FIN)];
+        assert!(idles(&ended(RST)) && !idles(&ended(FIN)));
+    }
 }

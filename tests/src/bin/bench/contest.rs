@@ -85,7 +85,8 @@ impl<'a> Contest<'a> {
 
     /// Packets so far: all, those refused, and those answered with a challenge.
     fn counts(&self) -> [u64; 3] {
-        let [passed, dropped] = ["\"pass\"", "\"drop\""].map(|verdict| self.host.packets(&[verdict]));
+        let [passed, dropped] =
+            ["\"pass\"", "\"drop\""].map(|verdict| self.host.packets(&[verdict]));
         [passed + dropped, dropped, self.host.metric("limiter_challenges_total", &["\"sent\""])]
     }
 
@@ -101,8 +102,10 @@ impl<'a> Contest<'a> {
 
     /// `before_round` may restore the state that the other contenders' turns have let lapse.
     pub fn cost(&mut self, kind: &Kind, before_round: impl Fn(&mut Self)) -> Cost {
-        let (plain, sources) = (Frame::from("16.0.0.1"), Spread { ports: false, addresses: false, ..kind.spread });
-        let [mut nanoseconds, mut times_faster, mut times_faster_on_both] = <[Series; 3]>::default();
+        let (plain, sources) =
+            (Frame::from("16.0.0.1"), Spread { ports: false, addresses: false, ..kind.spread });
+        let [mut nanoseconds, mut times_faster, mut times_faster_on_both] =
+            <[Series; 3]>::default();
         let mut counted = [0; 3];
         for _ in 0..ROUNDS {
             before_round(self);

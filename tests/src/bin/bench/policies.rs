@@ -48,7 +48,10 @@ const FIRST_SOURCE: Ipv4Addr = Ipv4Addr::new(100, 64, 0, 1);
 
 fn kinds(state: State, udp_port: u16, tcp_port: u16, spread: Spread) -> Vec<Kind> {
     let [v4, v6] = ["16.0.0.1", "2001:db8::5"].map(|source| Frame::from(source).to_port(udp_port));
-    let (tcp, kind) = (|flags| v4.clone().tcp(flags).to_port(tcp_port), |name, frame| Kind { name, frame, spread });
+    let (tcp, kind) = (
+        |flags| v4.clone().tcp(flags).to_port(tcp_port),
+        |name, frame| Kind { name, frame, spread },
+    );
     let mut all = vec![
         kind("UDP", v4.clone().dns_query("www.example").to_port(udp_port)),
         kind("1,400 bytes", v4.clone().with_len(1400)),
@@ -93,9 +96,12 @@ fn print(name: &str, costs: &[Cost], fate: Fate) {
     let worst = costs().min_by(|a, b| a.times_faster.median().total_cmp(&b.times_faster.median()));
     let Some(Cost { kind, nanoseconds, times_faster, .. }) = worst else { return };
     let on_both = costs().map(|it| it.times_faster_on_both.median()).fold(f64::MAX, f64::min);
-    let each = joined(costs().map(|it| format!("{} {:.0}", it.kind, it.nanoseconds.median())), ", ");
+    let each =
+        joined(costs().map(|it| format!("{} {:.0}", it.kind, it.nanoseconds.median())), ", ");
     let more = if fate == Fate::Challenged { ", challenged" } else { "" };
-    println!("| {name}{more} | {kind} | {nanoseconds:.0} | {times_faster} | {on_both:.1} | {each} |");
+    println!(
+        "| {name}{more} | {kind} | {nanoseconds:.0} | {times_faster} | {on_both:.1} | {each} |"
+    );
 }
 
 /// A server reads 10,000 packets a second meanwhile.
@@ -130,14 +136,23 @@ fn refused(name: &str, rules: &str, state: State, kinds: &[Kind], textbook: &Bas
             _ => {}
         }
         let mut cost = |kind: &Kind| {
-            let flood = |contest: &mut Contest, length| contest.flood(kind, 20_000, seconds(0.0), seconds(length));
+            let flood = |contest: &mut Contest, length| {
+                contest.flood(kind, 20_000, seconds(0.0), seconds(length))
+            };
             // The daemon looks at a spoofed flood of UDP for a while before it has repeats noted.
-            flood(&mut contest, if kind.spread.sources == SPOOFED && kind.frame.protocol == 17 { 2.5 } else { 0.3 });
+            flood(
+                &mut contest,
+                if kind.spread.sources == SPOOFED && kind.frame.protocol == 17 { 2.5 } else { 0.3 },
+            );
             contest.cost(kind, |contest| flood(contest, 0.05))
         };
         Vec::from_iter(kinds.iter().map(&mut cost))
     };
-    let costs = if state == State::FullSocket { with_slow_server(&host, kinds[0].frame.port, costs) } else { costs() };
+    let costs = if state == State::FullSocket {
+        with_slow_server(&host, kinds[0].frame.port, costs)
+    } else {
+        costs()
+    };
     [Fate::Dropped, Fate::Challenged].into_iter().for_each(|fate| print(name, &costs, fate));
 }
 
@@ -175,7 +190,11 @@ fn passing(name: &str, rules: &str, udp_port: u16, tcp_port: u16) {
     let spread = Spread { source_ports: false, ..Spread::from(FIRST_SOURCE, SOURCES) };
     let ack = udp.clone().tcp(ACK).to_port(tcp_port);
     let data = Frame { payload: vec![0; 500], ..ack.clone() };
-    let kinds = [("UDP", udp), ("ACK", ack), ("TCP data", data)].map(|(name, frame)| Kind { name, frame, spread });
+    let kinds = [("UDP", udp), ("ACK", ack), ("TCP data", data)].map(|(name, frame)| Kind {
+        name,
+        frame,
+        spread,
+    });
     let mut contest = Contest::new(&host, &lenient, false);
     contest.flood(&kinds[0], 10_000, seconds(0.5), seconds(3.5));
     let wanted = kinds.iter().filter(|kind| is_wanted("KIND", kind.name));
@@ -197,12 +216,16 @@ pub fn run() {
     let mut has_passed = Vec::new();
     for (policy, state, udp_port, tcp_port) in POLICIES {
         let rules = if policy == "built-in" { BUILTIN_POLICY.to_owned() } else { example(policy) };
-        if !has_passed.contains(&policy) && let Some(name) = wanted(format!("{policy}, peace, 1,000 sources")) {
+        if !has_passed.contains(&policy)
+            && let Some(name) = wanted(format!("{policy}, peace, 1,000 sources"))
+        {
             has_passed.push(policy);
             passing(&name, &rules, udp_port, tcp_port);
         }
         let why = ["over budget", "socket full", "CPU full"][state as usize];
-        for (traffic, spread) in [("8 sources", Spread::from(FIRST_SOURCE, 8)), ("spoofed", Spread::over(SPOOFED))] {
+        for (traffic, spread) in
+            [("8 sources", Spread::from(FIRST_SOURCE, 8)), ("spoofed", Spread::over(SPOOFED))]
+        {
             let Some(name) = wanted(format!("{policy}, {why}, {traffic}")) else { continue };
             let is_spent = state == State::Budgets && spread.sources == SPOOFED;
             let rules = if is_spent { with_small_totals(&rules) } else { rules.clone() };
@@ -212,5 +235,6 @@ pub fn run() {
             }
         }
     }
-    wanted("built-in, site held, 8 sources".to_owned()).inspect(|name| refused_by_a_site(name, &textbook));
+    wanted("built-in, site held, 8 sources".to_owned())
+        .inspect(|name| refused_by_a_site(name, &textbook));
 }
