@@ -31,6 +31,19 @@ fn bots_gain_nothing_by_feigning_the_end_of_their_connections() {
 }
 
 #[test]
+fn visitors_are_served_under_bots_that_warm_up_or_take_their_slots_slowly() {
+    for name in
+        ["20 warmed-up bots with 50 connections", "one address that takes all slots in 25 s"]
+    {
+        let scene = scenes::named(scenes::cunning(), name);
+        let late = scene.length - 20.0..scene.length - 2.0;
+        let [filtered, bare] =
+            [true, false].map(|it| scene.model(it, 1).share(NEWCOMERS, late.clone()));
+        assert!(filtered >= 0.95 && bare < 0.1, "{name}: {filtered} {bare}");
+    }
+}
+
+#[test]
 fn nothing_is_refused_in_honest_trouble() {
     for (name, scene) in scenes::honest() {
         assert_eq!(scene.model(true, 1).refused, 0, "{name}");

@@ -75,7 +75,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         black_box(());
 
         let rank = cpu.asker.rank;
-        if may_reset && rank <= Rank::LOUD && client.busyness().is_beyond_its_share() {
+        if may_reset && rank <= Rank::LOUD && service.takes_slot_from(client.busyness()) {
             return Some(Action::Reset);
         }
         (asking != Asking::Nothing).then_some(())?;
@@ -126,7 +126,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             busyness.is_busy(time) && !(is_familiar && service.is_carried_by(client.source));
         let rank = match is_busy {
             false if is_familiar => Rank::REGULAR,
-            true if is_within_usual_rate => Rank::STRANGER,
+            true if is_within_usual_rate && !busyness.idles() => Rank::STRANGER,
             true => service.rank_of_busy(busyness, self.packet.kind != kind::TCP),
             false if busyness.is_in_a_page(time) => Rank::KNOWN,
             false if client.has_busy_subnet() => Rank::STRANGER,

@@ -201,6 +201,14 @@ pub fn cunning() -> Vec<Named> {
     };
     let rotating = Crowd { requests: 1, ..Crowd::visitors(0, 600.0, TROUBLE) };
     let leaving = Crowd { asks: Ask::Wait(5.0..5.0), patience: 1.0, ..rotating.clone() };
+    let slowly = Crowd {
+        asks: Ask::Trickle(3.0),
+        pace: Pace::Open(30.0),
+        ..Crowd::bots(1, 1, PEACE..END + PEACE)
+    };
+    let mut creeping = scene(Site { slots: 768, ..nginx() }, [slowly]);
+    creeping.length = END + PEACE + 5.0;
+    creeping.crowds.iter_mut().for_each(|crowd| crowd.time.end = creeping.length);
     vec![
         ("1,000 bots that pause for 3 s", scene(nginx(), [pausing(1000, 1, 3.0)])),
         ("20 bots with 50 connections that pause for 3 s", scene(nginx(), [pausing(20, 50, 3.0)])),
@@ -211,6 +219,7 @@ pub fn cunning() -> Vec<Named> {
             "a new address of one subnet for each request",
             scene(nginx(), [Crowd { is_one_subnet: true, ..rotating.clone() }]),
         ),
+        ("one address that takes all slots in 25 s", creeping),
         ("a new address anywhere for each request", scene(nginx(), [rotating])),
         ("the same, asking for a slow page and leaving", scene(nginx(), [leaving])),
     ]

@@ -22,6 +22,12 @@ impl Carriers {
         count_for_carriers(self, source.0, requests);
     }
 
+    /// Takes back a request that idles, since it is no load that the source carries.
+    #[inline(always)]
+    pub fn take_back(&self, source: Hash) {
+        take_back_from_carriers(self, source.0);
+    }
+
     /// A source with a sixth of the requests always does, and one with under a sixteenth never.
     #[inline(always)]
     pub fn include(&self, source: Hash) -> bool {
@@ -44,6 +50,12 @@ fn place_of(carriers: &Carriers, source: u64) -> Option<&Word> {
 #[verified_once]
 fn is_carrier(carriers: &Carriers, source: u64) -> bool {
     place_of(carriers, source).is_some_and(|it| (it.get() & REQUESTS) * 16 > carriers.total.get())
+}
+
+#[verified_once]
+fn take_back_from_carriers(carriers: &Carriers, source: u64) -> bool {
+    let own = place_of(carriers, source).filter(|it| it.get() & REQUESTS != 0);
+    own.map(|it| it.set(it.get() - 1)).is_some()
 }
 
 #[verified_once]

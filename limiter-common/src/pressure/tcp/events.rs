@@ -100,6 +100,9 @@ fn note_request(place: &ConnectionPlace, service: &TcpService, segment: &Segment
         let trickles = old.silence(now) >= IDLING;
         let idles = trickles && (old.has(is::TRICKLING) || !old.has(is::ANSWERED));
         place.set(new.with_if(trickles, is::TRICKLING));
+        if idles {
+            service.carriers.take_back(segment.source);
+        }
         return Charge::wait(old.silence(now)).and(Charge::IDLED).only_if(idles);
     }
     let is_hello = old.turns() == 0 && segment.start.to_ne_bytes()[0] == TLS_HANDSHAKE;

@@ -295,10 +295,17 @@ impl TcpService {
         }
     }
 
-    /// Whether a busy source's connections are ended, beyond its share.
+    /// Whether connections may be ended.
     #[inline(always)]
     pub fn frees_slots(&self, now: u64) -> bool {
         now < self.terms.frees_slots_until.get() && self.terms.is_ssh.get() == 0
+    }
+
+    /// For a busy source, while the service [frees slots](Self::frees_slots). Slots can be taken so slowly
+    /// that the load never seems to grow, but only by one who idles.
+    #[inline(always)]
+    pub fn takes_slot_from(&self, source: Busyness) -> bool {
+        source.is_beyond_its_share() && (source.idles() || self.memory.has_grown.get() != 0)
     }
 
     #[inline(always)]

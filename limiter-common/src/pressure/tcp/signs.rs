@@ -216,7 +216,7 @@ fn take_measures(service: &TcpService, now: u64) -> bool {
     let stands_still = is_unanswered && unjudged.get(Count::LateAnswers) == 0;
     if stands_still || without_slot(unjudged) >= WITNESSES {
         terms.saves_slots_until.set(now + SLOTS_LINGER);
-        terms.frees_slots_until.set(memory.has_grown.get() * (now + FREEING));
+        terms.frees_slots_until.set(now + FREEING);
     }
     let is_long = now > terms.trouble_began.get() + RECONNECTING;
     // A few visits more than usual may be chance, unless the whole trouble has had them.
