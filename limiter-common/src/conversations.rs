@@ -46,11 +46,11 @@ pub fn key_of(packet: &Packet, policy: &Policy) -> Key {
     key(peer, own, packet.kind % kind::LATER_FRAGMENT, policy)
 }
 
-/// For a TCP packet that leaves.
+/// For a TCP or UDP packet that leaves.
 #[inline(always)]
 pub fn key_of_sent(packet: &Packet, policy: &Policy) -> Key {
     let peer = (packet.destination, packet.destination_port);
-    key(peer, (packet.source, packet.source_port), kind::TCP, policy)
+    key(peer, (packet.source, packet.source_port), packet.kind, policy)
 }
 
 /// For most incoming packets that belong to no flow it gives nothing, without a cache miss.

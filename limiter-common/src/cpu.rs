@@ -14,6 +14,7 @@ use crate::{
     state::{
         hash::Hash,
         notes::Repeat,
+        refusals::Refusals,
         shortage::Shortage,
         slots::Evictions,
         standing::{Standing, Visitor},
@@ -23,6 +24,10 @@ use crate::{
     wire::{packet::Packet, reply::Reply},
 };
 use bytemuck::{Pod, Zeroable};
+
+/// How often in a tick a CPU asks the kernel about a connection or a listener that it knows nothing of.
+/// Each time costs as much as several packets, and forged ones never stop asking.
+pub const SOCKET_CHECKS: u64 = 64;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -41,6 +46,16 @@ pub struct Cpu {
     pub evictions_told: Evictions,
     pub quiet_until: u64,
     pub replies_sent: u64,
+    pub departure: Departure,
+}
+
+/// What the program on the outgoing hook keeps: the packet that leaves, and its own reading of the clock.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Departure {
+    pub tick: u64,
+    pub now: Now,
+    pub packet: Packet,
 }
 
 /// The part that a decision writes to.
@@ -77,6 +92,7 @@ pub struct Local {
     pub queue: Queue,
     pub inside: Inside,
     pub reply: Reply,
+    pub refusals: Refusals,
 }
 
 impl Local {
@@ -84,6 +100,12 @@ impl Local {
     #[inline(always)]
     pub fn rules(&self) -> u64 {
         self.sender.added | self.last_rule.mask()
+    }
+
+    #[inline(always)]
+    pub fn may_look_up_socket(&mut self) -> bool {
+        self.socket_checks += 1;
+        self.socket_checks <= SOCKET_CHECKS
     }
 
     /// A number that this packet draws. No sender knows the clock well enough to foresee it.

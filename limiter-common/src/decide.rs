@@ -224,6 +224,9 @@ fn find_standing(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Ac
         if !case.rule.shares_budgets.is_set() {
             return Action::GoOn;
         }
+        if case.repeats_refusal(cpu) {
+            return refuse(case, Reason::PerSource, way_to_drop(case, false), cpu);
+        }
     }
     case.find_standing(cpu);
     Action::GoOn
@@ -274,9 +277,12 @@ fn pay(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Action {
             return Action::GoOn;
         }
     };
-    if case.rule.bans.is_set() && reason == Reason::PerSource {
-        cold_path();
-        case.count_towards_ban(cpu);
+    if reason == Reason::PerSource {
+        case.note_refusal(cpu);
+        if case.rule.bans.is_set() {
+            cold_path();
+            case.count_towards_ban(cpu);
+        }
     }
     let may_use_ticket = reason.is_shared_budget() && cpu.sender.is_stranger();
     refuse(case, reason, way_to_drop(case, may_use_ticket), cpu)

@@ -18,6 +18,7 @@ pub mod connections;
 pub mod conversations;
 pub mod cpu;
 pub mod decide;
+pub mod departures;
 pub mod flag;
 pub mod opaque;
 pub mod outcome;

@@ -2,7 +2,7 @@
 
 use crate::{
     frame::{HAS_ETHERNET, header_between},
-    maps::{self, Maps, policy_in_force},
+    maps::{self, CPUS, Maps, policy_in_force},
 };
 use aya_ebpf::{
     bindings::{__sk_buff, TC_ACT_UNSPEC},
@@ -10,9 +10,18 @@ use aya_ebpf::{
     macros::classifier,
     programs::TcContext,
 };
-use core::{hint::cold_path, ops::Deref};
+use core::{
+    hint::{black_box, cold_path},
+    ops::Deref,
+};
 use limiter_common::{
-    conversations, requests,
+    conversations,
+    cpu::Departure,
+    departures,
+    policy::{Policy, tunnels::Tunnels},
+    requests,
+    tables::Tables,
+    time::Now,
     wire::{
         frame::Frame,
         header::Header,
@@ -23,48 +32,54 @@ use limiter_macros::verified_once;
 
 #[classifier]
 pub fn limiter_flows(ctx: TcContext) -> i32 {
-    let mut packet = Packet::default();
-    if read_outgoing(&mut packet, ctx.skb.skb) {
-        learn_from(&packet, ctx.skb.skb);
-        if read_outgoing_tunnel(&mut packet, ctx.skb.skb) {
-            learn_from(&packet, ctx.skb.skb);
-        }
-        if packet.kind == kind::TCP {
-            follow_answers(&packet, ctx.skb.skb);
-        }
-    }
+    note_departure(&ctx);
     // On to the next program, if there is one.
     TC_ACT_UNSPEC
 }
 
-#[verified_once]
-fn read_outgoing(packet: &mut Packet, skb: *mut __sk_buff) -> bool {
-    packet.read(&Outgoing(skb), TcContext::new(skb).len());
-    packet.can_match_a_rule()
+/// Most packets need no call.
+#[inline(always)]
+fn note_departure(ctx: &TcContext) -> Option<()> {
+    let (skb, policy) = (ctx.skb.skb, policy_in_force()?);
+    // SAFETY: the value belongs to this CPU, which finishes one outgoing packet before it takes the next.
+    let Departure { tick, now, packet } = unsafe { &mut (*CPUS.get_ptr_mut(0)?).departure };
+    if *tick != maps::tick() {
+        cold_path();
+        (*tick, *now) = (maps::tick(), Maps.precise_time().into());
+    }
+    packet.read(&Outgoing(skb), ctx.len());
+    // The rest reads the packet back from the map, where its many forms are one to the verifier.
+    black_box(());
+    packet.can_match_a_rule().then_some(())?;
+    if policy.tunnels.may_carry(packet) {
+        cold_path();
+        learn_from(packet, policy, now, skb);
+        read_outgoing_tunnel(packet, &policy.tunnels, skb);
+    }
+    if !departures::is_routine(packet, &Outgoing(skb), policy, &Maps, now) {
+        learn_from(packet, policy, now, skb);
+        if packet.kind == kind::TCP {
+            follow_answers(packet, policy, now, skb);
+        }
+    }
+    Some(())
 }
 
 /// Says whether `packet` was one for a tunnel's peer, and is now the inner one.
 #[verified_once]
-fn read_outgoing_tunnel(packet: &mut Packet, skb: *mut __sk_buff) -> bool {
-    let far_end = packet.destination;
-    policy_in_force()
-        .and_then(|it| it.tunnels.read_inside(packet, far_end, &Outgoing(skb)))
-        .is_some()
+fn read_outgoing_tunnel(packet: &mut Packet, tunnels: &Tunnels, skb: *mut __sk_buff) -> bool {
+    tunnels.read_inside(packet, packet.destination, &Outgoing(skb)).is_some()
 }
 
 #[verified_once]
-fn learn_from(packet: &Packet, skb: *mut __sk_buff) -> bool {
-    let Some(policy) = policy_in_force() else { return false };
+fn learn_from(packet: &Packet, policy: &Policy, now: &Now, skb: *mut __sk_buff) -> bool {
     // SAFETY: `skb` is this program's own context.
     let is_forwarded = unsafe { (*skb).ingress_ifindex } != 0;
-    let now = &maps::coarse_time().into();
     conversations::learn(packet, &Outgoing(skb), is_forwarded, policy, &Maps, now).is_some()
 }
 
 #[verified_once]
-fn follow_answers(packet: &Packet, skb: *mut __sk_buff) -> bool {
-    let Some(policy) = policy_in_force() else { return false };
-    let now = &maps::coarse_time().into();
+fn follow_answers(packet: &Packet, policy: &Policy, now: &Now, skb: *mut __sk_buff) -> bool {
     requests::note_outgoing(packet, &Outgoing(skb), policy, &Maps, now).is_some()
 }
 

@@ -5,7 +5,7 @@ use aya_ebpf::{
     Global,
     bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE, BPF_RB_NO_WAKEUP},
     btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, ProgramArray, RingBuf},
-    helpers::{bpf_ktime_get_coarse_ns, bpf_ktime_get_ns, generated::bpf_jiffies64},
+    helpers::{bpf_ktime_get_ns, generated::bpf_jiffies64},
     macros::btf_map,
 };
 use limiter_common::{
@@ -127,13 +127,6 @@ fn supplied_nanoseconds() -> Option<u64> {
 pub fn tick() -> u64 {
     // SAFETY: the helper has no preconditions.
     supplied_nanoseconds().unwrap_or_else(|| unsafe { bpf_jiffies64() })
-}
-
-/// This clock lags by up to a tick.
-#[inline(always)]
-pub fn coarse_time() -> Time {
-    // SAFETY: the helper has no preconditions.
-    NANOSECOND * supplied_nanoseconds().unwrap_or_else(|| unsafe { bpf_ktime_get_coarse_ns() })
 }
 
 /// For the programs that decide nothing, and so need no one policy throughout.

@@ -4,7 +4,7 @@
 use super::ticket::Ticket;
 use crate::{
     conversations,
-    cpu::Local,
+    cpu::{Local, SOCKET_CHECKS},
     opaque::opaque,
     outcome::{Challenged, RuleId},
     policy::{Policy, rule::Challenge},
@@ -16,10 +16,6 @@ use crate::{
     },
 };
 use core::hint::cold_path;
-
-/// How often in a tick a CPU asks the kernel about a connection of which it has seen nothing leave.
-/// Each time costs as much as several packets, and forged ones never stop asking.
-const SOCKET_CHECKS: u64 = 64;
 
 /// Checks whether a TCP packet that is no SYN answers a challenge. For a reset, which
 /// the host's stack has no use for, it gives the rule that asked. `named_by` is from the lists.

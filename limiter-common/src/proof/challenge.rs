@@ -15,7 +15,6 @@ use crate::{
         hash::Salt,
     },
     tables::Tables,
-    time::Now,
     wire::{
         packet::{Packet, kind},
         received::Received,
@@ -39,7 +38,7 @@ pub fn prepare(
     let (rule, rate) = (policy.rule(cpu.rule, cpu.now.time), &policy.challenge_rate);
     let is_sent = frame.takes_replies()
         && challenges.sent.has_room(rate, &Demand::ONE_PACKET, &cpu.challenge_lease, &cpu.now)
-        && (packet.kind == kind::UDP || may_find_listener(packet, frame, policy, tables, &cpu.now))
+        && (packet.kind == kind::UDP || may_find_listener(packet, frame, policy, tables, cpu))
         && take_for_recipient(packet, rule, challenges, policy, tables, cpu)
         && policy.unanswered.may_answer(packet)
         && cpu.reply.copy_request(packet, frame)
@@ -58,20 +57,23 @@ pub fn may_find_listener(
     frame: &impl Received,
     policy: &Policy,
     tables: &impl Tables,
-    now: &Now,
+    cpu: &mut Local,
 ) -> bool {
     let Some(services) = tables.pressure().map(|it| &it.services) else { return true };
     // Unanswered SYNs show a closed port only if its SYN-ACKs would leave past this filter.
     let would_see_answer = || {
         let any_port = ServiceId::any_port(policy.hash(packet.destination));
         services.is_endpoint.get() != 0 && !frame.needs_sockets()
-            || services.syns(any_port, now.second) == Syns::Answered
+            || services.syns(any_port, cpu.now.second) == Syns::Answered
     };
-    match services.syns(ServiceId::of(packet, policy), now.second) {
+    match services.syns(ServiceId::of(packet, policy), cpu.now.second) {
         Syns::Answered => true,
         Syns::Ignored if would_see_answer() => false,
         // A server that has just started is not in the list yet.
-        _ => !services.closed_tcp.has(packet.destination_port) || frame.has_listener(packet),
+        _ => {
+            !services.closed_tcp.has(packet.destination_port)
+                || cpu.may_look_up_socket() && frame.has_listener(packet)
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod budgets;
 mod passage;
 mod pressure;
+mod repeating;
 mod shared;
 mod source;
 mod strangers;

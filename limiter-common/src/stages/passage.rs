@@ -19,6 +19,7 @@ use limiter_macros::verified_once;
 impl<F: Received, T: Tables> Case<'_, F, T> {
     #[inline(always)]
     pub fn note_passage(&self, cpu: &mut Local) {
+        cpu.refusals.passed += 1;
         let (&Self { packet, policy, .. }, Some(pressure)) = (self, self.tables.pressure()) else {
             return;
         };

@@ -116,6 +116,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         let need = needy.map_or(0, |it| it.need(rank, cpu.sender.fill, cpu.lot()));
         // The share costs a cache miss, so most packets that are refused anyway do not ask it.
         if (rank >= cpu.lowest.for_all() || need != 0) && !self.is_within_share(rank, watch, cpu) {
+            cpu.refusals.note_loud(cpu.sender.source, &cpu.now);
             return rank.beyond_share();
         }
         if let Some(watch) = needy.filter(|_| need != 0) {
@@ -192,7 +193,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         &self,
         conversation: Conversation,
         pressure: &Pressure,
-        cpu: &Local,
+        cpu: &mut Local,
     ) -> Rank {
         let visitor = cpu.sender.visitor;
         match Rank::of(visitor) {
@@ -234,7 +235,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
 
     /// For a stranger's packet that belongs to no conversation.
     #[inline(always)]
-    fn may_be_wanted(&self, pressure: &Pressure, cpu: &Local) -> bool {
+    fn may_be_wanted(&self, pressure: &Pressure, cpu: &mut Local) -> bool {
         let port = self.packet.destination_port;
         match self.packet.kind {
             kind::TCP => false,
@@ -246,7 +247,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
                         self.frame,
                         self.policy,
                         self.tables,
-                        &cpu.now,
+                        cpu,
                     )
             }
             kind::UDP => {

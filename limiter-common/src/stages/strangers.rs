@@ -81,6 +81,8 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     #[inline(always)]
     fn note(&self, shedding: &Shedding, cpu: &mut Local) -> Option<bool> {
         (shedding.notes_repeats.is_set() && self.packet.kind == kind::UDP).then_some(())?;
+        // With random ports, each of its packets would cost a cache miss, and push a newcomer's note out.
+        (!cpu.refusals.is_loud(cpu.sender.source, &cpu.now)).then_some(())?;
         let key = notes::key(cpu.sender.source, self.packet);
         let notes = self.tables.notes(key.index(self.policy.note_words))?;
         cpu.sender.repeat =

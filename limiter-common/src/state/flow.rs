@@ -233,6 +233,15 @@ impl Flow {
         }
     }
 
+    /// For a fresh flow: whether an outgoing segment that only acknowledges so far would leave it as it is.
+    #[inline(always)]
+    pub fn is_kept_by(self, acknowledged: u32) -> bool {
+        let state = self.head >> SECOND_BITS & 15;
+        state == State::Open as u64
+            || state == State::Counted as u64
+                && self.detail & ACK_BITS == u64::from(acknowledged >> 16)
+    }
+
     #[inline(always)]
     pub fn is_open(self, second: u64) -> bool {
         matches!(self.state(second), State::Open | State::Counted)

@@ -138,7 +138,7 @@ pub fn receive(set: &KnownSet, now: &Now, source: u64, shortage: Time) -> Visito
     if let Some(spent) = record.spent() {
         place.0[1].set(spent.0[1]);
     }
-    let visitor = record.visitor(shortage, now);
+    let visitor = record.visitor(shortage, now).spent_if(record.spent().is_none());
     if record.is_learning(shortage, now) { visitor.counting_at(way) } else { visitor }
 }
 
@@ -184,7 +184,7 @@ pub fn prove(set: &KnownSet, now: &Now, source: u64) -> bool {
     })
 }
 
-#[verified_once]
+#[inline(always)]
 pub fn has_fresh_proof(set: &KnownSet, now: &Now, source: u64) -> bool {
     set.peek(Hash(source), now).has_fresh_proof(now)
 }

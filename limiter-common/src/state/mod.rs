@@ -12,6 +12,7 @@ pub mod known;
 pub mod notes;
 pub mod open_connections;
 pub mod record;
+pub mod refusals;
 pub mod returning;
 pub mod shortage;
 pub mod slots;

@@ -30,7 +30,8 @@ impl Visitor {
     const KNOWN: u64 = 8;
     const COUNTS: u64 = 16;
     const YOUNG: u64 = 32;
-    const WAY: u32 = 6;
+    const SPENT: u64 = 64;
+    const WAY: u32 = 7;
 
     #[inline(always)]
     pub fn new(standing: Standing, is_known: bool) -> Self {
@@ -51,6 +52,18 @@ impl Visitor {
     #[inline(always)]
     pub fn is_young(self) -> bool {
         self.0 & Self::YOUNG != 0
+    }
+
+    /// Notes whether the source stands above strangers and has no allowance left to spend. Its further
+    /// packets in this beat then stand alike, and leave no trace in its record.
+    #[inline(always)]
+    pub fn spent_if(self, has_no_credit: bool) -> Self {
+        Self(self.0 | (u64::from(has_no_credit && self.standing_number() != 0) * Self::SPENT))
+    }
+
+    #[inline(always)]
+    pub fn is_spent(self) -> bool {
+        self.0 & Self::SPENT != 0
     }
 
     /// Notes that the packet, if it is admitted, counts towards the record at `way` in its set.

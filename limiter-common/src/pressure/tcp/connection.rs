@@ -157,6 +157,12 @@ impl Connection {
         self.with(u64::from(ending) << ENDINGS)
     }
 
+    /// Whether data that leaves now may tell anything.
+    #[inline(always)]
+    pub fn awaits_answer(self) -> bool {
+        self.has(is::WAITING | is::LEFT) || !self.has(is::SETTLED)
+    }
+
     /// Whether data that comes now begins work which the service has not taken on yet. The turns of
     /// a handshake and the rest of a request do not.
     #[inline(always)]

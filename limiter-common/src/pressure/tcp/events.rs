@@ -63,7 +63,7 @@ pub fn follow(place: &ConnectionPlace, service: &TcpService, segment: &Segment) 
     }
     if segment.len != 0 && segment.sender != by::SERVICE {
         charge = charge.and(note_request(place, service, segment));
-    } else if segment.len != 0 && (place.get().has(is::WAITING) || !place.get().has(is::SETTLED)) {
+    } else if segment.len != 0 && place.get().awaits_answer() {
         charge = note_answer(place, service, segment);
     }
     if segment.ending != 0 {

@@ -170,6 +170,9 @@ impl<'a> Simulator<'a> {
             // As the daemon does.
             self.memory.bans.get_mut().retain(|_, until| time < *until);
         }
+        if self.memory.time != time {
+            self.cpu.socket_checks = 0;
+        }
         self.memory.time = time;
         self.cpu.now = time.into();
         let (policy, memory, cpu) = (self.policy, &self.memory, &mut *self.cpu);
@@ -293,5 +296,68 @@ impl Tables for Memory<'_> {
             bans.insert(*key, until);
         }
         has_room
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::compile_offline;
+    use limiter_common::{
+        outcome::Reason,
+        time::MILLISECOND,
+        wire::{frame::Bytes, packet::SYN},
+    };
+    use std::{net::IpAddr, num::NonZeroU64, path::Path};
+
+    #[test]
+    fn repeating_a_refusal_changes_no_verdict_and_no_record() {
+        let rule = "max-sources = 1000\n[[rule]]\nname = 'all'\nper-source.rate = '200/s'\n\
+                    total.rate = '900/s'\nestablished.rate = '100/s'";
+        let config = limiter_policy::file::parse(rule, Path::new("test.toml")).unwrap();
+        let policy = compile_offline(&config, NonZeroU64::MIN).unwrap().0;
+        let [mut with, mut without] =
+            [(); 2].map(|()| Simulator::new(&policy, &[], Sizes::for_sources(1000)));
+        let (frame, mut repeatable) = (Bytes { bytes: &[0; 20], has_ethernet: false }, 0);
+        for number in 0..400_000_u64 {
+            let (now, lot) = (
+                1000 * SECOND + number / 40 * 4 * MILLISECOND,
+                limiter_common::cpu::lot(number * number),
+            );
+            // Three sources flood. In every other five seconds, strangers spend the total.
+            let is_stranger = now / SECOND / 5 % 2 == 1 && lot % 4 == 0;
+            let source =
+                IpAddr::from((if is_stranger { lot } else { lot / 4 % 3 + 1 }).to_be_bytes())
+                    .into();
+            let kind = [kind::UDP, kind::TCP_SYN][lot as usize / 16 % 2];
+            let packet = Packet {
+                source,
+                kind,
+                tcp_flags: SYN.into(),
+                segments: 1,
+                source_port: lot / 32 % 50,
+                ..Packet::default()
+            };
+            without.cpu.refusals = bytemuck::Zeroable::zeroed();
+            let [ours, plain] = [&mut with, &mut without].map(|it| {
+                if number % 5000 == 0 {
+                    let answer = Packet {
+                        destination: source,
+                        destination_port: packet.source_port,
+                        ..packet
+                    };
+                    it.send(
+                        &Packet { source: packet.destination, source_port: 0, ..answer },
+                        &frame,
+                        now,
+                    );
+                }
+                let (action, outcome) = it.decide(&packet, &frame, now);
+                (action, outcome.reason == Reason::PerSource, it.record(source).0)
+            });
+            assert_eq!((ours.0, ours.2), (plain.0, plain.2), "packet {number}");
+            repeatable += u64::from(ours.1 && with.sender().visitor.is_spent());
+        }
+        assert!(repeatable > 100_000, "{repeatable}");
     }
 }
