@@ -73,9 +73,6 @@ struct Traffic {
     source_at: u32,
     /// The ports, and the end of the destination's address.
     fields: [Field; 2],
-    /// Two bytes that keep the checksum right, and the sum that they make with all that varies.
-    balance_at: u32,
-    sum: u32,
     /// The start of the frame, as far as a reply changes it.
     headers: [u8; 54],
 }
@@ -86,7 +83,6 @@ struct Field {
     at: u32,
     fixed: u32,
     varied: u32,
-    summed: u32,
 }
 
 #[btf_map]
@@ -116,14 +112,9 @@ fn drive(ctx: &XdpContext) -> Option<()> {
         let number = ((draw() * u64::from(traffic.sources)) >> 32) as u32;
         let source = number.wrapping_mul(traffic.stride).wrapping_add(traffic.first).to_be();
         word(traffic.source_at)?.write_unaligned(source);
-        let mut sum = u64::from(traffic.sum) + u64::from(!source);
         for field in &traffic.fields {
-            let value = field.fixed | draw() as u32 & field.varied;
-            word(field.at)?.write_unaligned(value);
-            sum += u64::from(!(value & field.summed));
+            word(field.at)?.write_unaligned(field.fixed | draw() as u32 & field.varied);
         }
-        let folded = (0..3).fold(sum, |sum, _| (sum & 0xffff) + (sum >> 16));
-        at::<u16>(ctx, traffic.balance_at as usize % 128)?.write_unaligned(folded as u16);
         TARGET.tail_call(ctx, 0);
     }
     None

@@ -9,7 +9,7 @@ use crate::{
 use aya::{
     Ebpf, EbpfLoader,
     maps::{Array, LpmTrie, PerCpuArray, PerCpuValues, ProgramArray, lpm_trie::Key},
-    programs::{TestRun, TestRunAttrs, TestRunOptions, Xdp},
+    programs::Xdp,
 };
 use std::net::Ipv4Addr;
 
@@ -31,6 +31,12 @@ impl Spread {
     pub fn over(sources: u32) -> Self {
         let stride = 0x9e37_79b1;
         Self { sources, first: stride, stride, source_ports: true, ports: false, addresses: false }
+    }
+
+    pub fn source(self, number: u32) -> Ipv4Addr {
+        Ipv4Addr::from_bits(
+            (number % self.sources).wrapping_mul(self.stride).wrapping_add(self.first),
+        )
     }
 
     /// Sources in subnets of their own, from this one on.
@@ -93,61 +99,27 @@ impl Baselines {
     pub fn aim_spread(&mut self, target: &Xdp, frame: &Frame, spread: Spread) {
         let mut programs = ProgramArray::try_from(self.0.map_mut("TARGET").unwrap()).unwrap();
         programs.set(0, target.fd().unwrap(), 0).unwrap();
-        let (mut bytes, frame) = (frame.bytes(), frame.innermost());
+        let (bytes, frame) = (frame.bytes(), frame.innermost());
         let [ip, transport] =
             [frame.ip_packet(), frame.transport()].map(|it| bytes.len() - it.len());
         let is_v4 = frame.source.is_ipv4();
-        // The balance is IPv4's identification, or else the host's part of the source.
-        let [source, destination, balance] =
-            if is_v4 { [12, 16, 4] } else { [10, 36, 22] }.map(|it| ip + it);
-        if is_v4 && frame.protocol == 17 {
-            bytes[transport + 6..][..2].fill(0);
-        }
-        let word = |at: usize| u32::from_ne_bytes(*bytes[at..].first_chunk().unwrap());
-        let mask = |bytes: [bool; 4]| u32::from_ne_bytes(bytes.map(|it| 255 * u8::from(it)));
+        let [source, destination] = if is_v4 { [12, 16] } else { [10, 36] }.map(|it| ip + it);
         let Spread { source_ports: from, ports: to, addresses, .. } = spread;
         // ICMP has its checksum where the others have the destination's port.
-        let ports = if [1, 58].contains(&frame.protocol) {
-            [false, false, from, from]
-        } else {
-            [from, from, to, to]
+        let is_icmp = [1, 58].contains(&frame.protocol);
+        let ports = if is_icmp { [false, false, from, from] } else { [from, from, to, to] };
+        let field = |(at, varies): (usize, [bool; 4])| {
+            let varied = u32::from_ne_bytes(varies.map(|it| 255 * u8::from(it)));
+            [at as u32, u32::from_ne_bytes(*bytes[at..].first_chunk().unwrap()) & !varied, varied]
         };
-        let fields = [
-            (transport, mask(ports), !is_v4),
-            (destination, mask([false, false, false, addresses]), true),
-        ]
-        .map(|(at, varied, is_summed)| {
-            [at as u32, word(at) & !varied, varied, mask([is_summed; 4])]
-        });
-        let summed = fields.map(|[at, _, _, summed]| word(at as usize) & summed);
-        let balanced = u16::from_ne_bytes([bytes[balance], bytes[balance + 1]]).into();
-        let sum =
-            [word(source), balanced].into_iter().chain(summed).map(u64::from).sum::<u64>() % 0xffff;
-        let numbers = [
-            &[spread.sources, spread.first, spread.stride, source as u32][..],
-            fields.as_flattened(),
-            &[balance as u32, sum as u32],
-        ];
+        let fields =
+            [(transport, ports), (destination, [false, false, false, addresses])].map(field);
+        let numbers =
+            [&[spread.sources, spread.first, spread.stride, source as u32], fields.as_flattened()];
         let traffic = [bytemuck::cast_slice(&numbers.concat()), &bytes[..54], &[0; 2]].concat();
-        let mut map = Array::<_, [u8; 112]>::try_from(self.0.map_mut("TRAFFIC").unwrap()).unwrap();
-        map.set(0, <[u8; 112]>::try_from(traffic).unwrap(), 0).unwrap();
+        let mut map = Array::<_, [u8; 96]>::try_from(self.0.map_mut("TRAFFIC").unwrap()).unwrap();
+        map.set(0, <[u8; 96]>::try_from(traffic).unwrap(), 0).unwrap();
         self.1 = bytes;
-    }
-
-    /// As [`Self::drive`], but the frames come in on this interface of the caller's namespace, and those
-    /// that pass go on to its sockets.
-    pub fn drive_live(&self, interface: u32, packets: u32) -> f64 {
-        let context = [0, self.1.len() as u32, 0, interface, 0, 0];
-        let options = TestRunOptions {
-            data_in: Some(&self.1),
-            ctx_in: Some(bytemuck::cast_slice(&context)),
-            repeat: packets,
-            attrs: TestRunAttrs::new().xdp_live_frames(64),
-            ..TestRunOptions::default()
-        };
-        let start = thread_time();
-        self.program("driver").test_run(options).unwrap();
-        (thread_time() - start).as_nanos() as f64 / f64::from(packets)
     }
 
     /// Gives the nanoseconds of CPU for each packet, the driver's own included.

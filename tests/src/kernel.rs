@@ -40,6 +40,14 @@ pub fn one_rule(lines: &str) -> String {
     format!("[[rule]]\nname = 'all'\n{lines}\n")
 }
 
+/// Two CPUs cannot send so much more than the largest totals that nearly all of it is refused.
+pub fn with_small_totals(rules: &str) -> String {
+    let small = |line: &'_ str| {
+        if line.starts_with("total") { "total.rate = '1000/s'".to_owned() } else { line.to_owned() }
+    };
+    Vec::from_iter(rules.lines().map(small)).join("\n")
+}
+
 pub fn test_run(program: &Xdp, bytes: &[u8], repeat: u32) -> u32 {
     let options = TestRunOptions { data_in: Some(bytes), repeat, ..TestRunOptions::default() };
     program.test_run(options).unwrap().return_value
@@ -135,6 +143,16 @@ impl Kernel {
 
     pub fn passes(&self, frame: &Frame) -> bool {
         self.passes_bytes(&frame.bytes())
+    }
+
+    /// Shows a frame to the program on the outgoing hook.
+    pub fn send(&mut self, frame: &Frame) {
+        self.send_bytes(&frame.bytes());
+    }
+
+    pub fn send_bytes(&mut self, bytes: &[u8]) {
+        let options = TestRunOptions { data_in: Some(bytes), ..TestRunOptions::default() };
+        self.datapath.flow_program(true).unwrap().test_run(options).unwrap();
     }
 
     /// The frame that the program sends back, if it does.

@@ -15,6 +15,7 @@ pub mod frame;
 pub mod full_cpu;
 pub mod game;
 pub mod hook;
+pub mod interpreter;
 pub mod joining;
 pub mod kernel;
 pub mod mmdb;

@@ -18,7 +18,8 @@ const LATER_MODULES: &str = "inet_diag tcp_diag udp_diag libcrc32c nf_defrag_ipv
 const LOADING: &str = "kernel::layout::each_program";
 /// The tests that depend on the kernel, but not on speed or on programs that the guest lacks.
 /// Before Linux 6.4, a map's size is reported as a guess.
-const PROGRAM_TESTS: &str = "kernel:: --skip slow:: --skip kernel::layout";
+const PROGRAM_TESTS: &str =
+    "kernel:: --skip slow:: --skip kernel::layout --skip kernel::instructions";
 const DAEMON_TESTS: [&str; 3] =
     ["attaching::", "next_program::while", "flows:: --skip answered_flood"];
 const PASSED: &str = "the guest's tests passed";

@@ -5,6 +5,7 @@ mod algorithms;
 mod bans;
 mod crowding;
 pub mod drawn;
+mod instructions;
 mod known;
 mod layout;
 mod lists;

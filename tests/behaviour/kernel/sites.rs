@@ -1,6 +1,5 @@
 //! Gives the program the packets of scenes that the model has played. No daemon runs.
 
-use aya::programs::{TestRun, TestRunOptions};
 use limiter_common::{outcome::Action, state::hash::Seed};
 use limiter_datapath::Knowledge;
 use limiter_simulate::SEED;
@@ -49,9 +48,7 @@ fn replay(mut scene: Scene, config: &str, mut check: impl FnMut(&Crossing, Actio
         let (bytes, start) = frame(&crossing);
         kernel.at(crossing.nanoseconds);
         if crossing.action.is_none() {
-            let options = TestRunOptions { data_in: Some(&bytes), repeat: 1, ..Default::default() };
-            kernel.datapath.flow_program(true).unwrap().test_run(options).unwrap();
-            return;
+            return kernel.send_bytes(&bytes);
         }
         let action = match kernel.run_and_read(&bytes) {
             (XDP_PASS, after) if after[start + FLAGS] & RST != 0 => Action::Reset,

@@ -14,7 +14,6 @@ use std::{
 };
 
 const ROUNDS: usize = 5;
-/// Few enough that the built-in totals admit them all, if they are to pass.
 const PACKETS: u32 = 150_000;
 
 /// One kind of packet.
@@ -36,6 +35,7 @@ pub struct Cost {
     pub kind: &'static str,
     /// That of most packets.
     pub fate: Fate,
+    pub share_refused: f64,
     pub nanoseconds: Series,
     pub times_faster: Series,
     pub times_faster_on_both: Series,
@@ -46,8 +46,6 @@ pub struct Contest<'a> {
     program: Xdp,
     textbook: &'a Baselines,
     driver: Baselines,
-    /// Set if what passes is to reach the host's sockets.
-    interface: Option<u32>,
 }
 
 /// The textbook limiter with ten list entries. `packet_cost` is in nanoseconds.
@@ -58,17 +56,8 @@ pub fn textbook(packet_cost: u64) -> Baselines {
 }
 
 impl<'a> Contest<'a> {
-    pub fn new(host: &'a Host, textbook: &'a Baselines, is_live: bool) -> Self {
-        let index = || nix::net::if_::if_nametoindex("wan").unwrap();
-        let interface = is_live.then(|| host.wire.host.enter(index));
-        Self { host, program: host.program(), textbook, driver: Baselines::default(), interface }
-    }
-
-    fn drive(&self, packets: u32) -> f64 {
-        match self.interface {
-            Some(interface) => self.driver.drive_live(interface, packets),
-            None => self.driver.drive(packets),
-        }
+    pub fn new(host: &'a Host, textbook: &'a Baselines) -> Self {
+        Self { host, program: host.program(), textbook, driver: Baselines::default() }
     }
 
     /// Sends so many at a time, with this pause between, so that the daemon and its program can answer.
@@ -77,7 +66,7 @@ impl<'a> Contest<'a> {
         let start = Instant::now();
         self.host.wire.host.enter(|| {
             while start.elapsed() < length {
-                self.drive(packets);
+                self.driver.drive(packets);
                 std::thread::sleep(pause);
             }
         });
@@ -91,38 +80,39 @@ impl<'a> Contest<'a> {
     }
 
     /// On one CPU, and the mean of both at once.
-    fn time(&self, packets: u32) -> [f64; 2] {
+    fn time(&self, warm_up: u32, packets: u32, prepare: &impl Fn()) -> [f64; 2] {
         let warm = || {
-            self.drive(packets / 4);
-            self.drive(packets)
+            self.driver.drive(warm_up);
+            self.driver.drive(packets)
         };
         let inside = || self.host.wire.host.enter(warm);
-        [inside(), on_two_cpus(|_| inside()).iter().sum::<f64>() / 2.0]
+        prepare();
+        let alone = inside();
+        prepare();
+        [alone, on_two_cpus(|_| inside()).iter().sum::<f64>() / 2.0]
     }
 
-    /// `before_round` may restore the state that the other contenders' turns have let lapse.
-    pub fn cost(&mut self, kind: &Kind, before_round: impl Fn(&mut Self)) -> Cost {
+    /// `prepare` comes before each timing. Then come
+    /// `warm_up` packets, since a CPU that has rested samples more, and budgets have filled up.
+    pub fn cost(&mut self, kind: &Kind, warm_up: u32, prepare: impl Fn()) -> Cost {
         let (plain, sources) =
             (Frame::from("16.0.0.1"), Spread { ports: false, addresses: false, ..kind.spread });
         let [mut nanoseconds, mut times_faster, mut times_faster_on_both] =
             <[Series; 3]>::default();
         let mut counted = [0; 3];
         for _ in 0..ROUNDS {
-            before_round(self);
-            let before = self.counts();
             self.driver.aim_spread(&self.program, &kind.frame, kind.spread);
-            let ours = self.time(PACKETS);
+            let before = self.counts();
+            let ours = self.time(warm_up, PACKETS, &prepare);
             let after = self.counts();
             (0..3).for_each(|n| counted[n] += after[n] - before[n]);
             self.driver.aim_spread(self.textbook.program("floor"), &kind.frame, kind.spread);
-            let floor = self.time(PACKETS);
-            // Nothing that the textbook passes may reach a socket.
-            let interface = self.interface.take();
+            let floor = self.time(PACKETS / 4, PACKETS, &|| {});
             let [theirs, their_floor] = ["textbook", "floor"].map(|name| {
                 self.driver.aim_spread(self.textbook.program(name), &plain, sources);
-                self.time(if kind.spread.sources > 1000 { PACKETS / 8 } else { PACKETS })
+                let packets = if kind.spread.sources > 1000 { PACKETS / 8 } else { PACKETS };
+                self.time(packets / 4, packets, &|| {})
             });
-            self.interface = interface;
             nanoseconds.0.push(ours[0] - floor[0]);
             let ratio = |n: usize| (theirs[n] - their_floor[n]) / (ours[n] - floor[n]);
             times_faster.0.push(ratio(0));
@@ -133,6 +123,14 @@ impl<'a> Contest<'a> {
             [all, _, challenged] if 10 * challenged > all => Fate::Challenged,
             _ => Fate::Dropped,
         };
-        Cost { kind: kind.name, fate, nanoseconds, times_faster, times_faster_on_both }
+        let share_refused = counted[1] as f64 / counted[0] as f64;
+        Cost {
+            kind: kind.name,
+            fate,
+            share_refused,
+            nanoseconds,
+            times_faster,
+            times_faster_on_both,
+        }
     }
 }

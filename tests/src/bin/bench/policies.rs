@@ -12,16 +12,16 @@ use limiter_tests::{
     container::example,
     daemon::Host,
     frame::{ACK, Frame, RST, SYN},
+    kernel::with_small_totals,
     pressed::fill_cpus,
     seconds,
     site::{open_to_crowds, scenes},
-    traffic::be_urgent,
+    traffic::{Sender, be_urgent},
 };
 use socket2::{Domain, Socket, Type};
 use std::{
     io::{Read, Write},
-    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
     thread::{self, sleep},
 };
 
@@ -45,6 +45,9 @@ const POLICIES: [(&str, State, u16, u16); 7] = [
     ("web", State::FullCpu, 443, 443),
 ];
 const FIRST_SOURCE: Ipv4Addr = Ipv4Addr::new(100, 64, 0, 1);
+/// In packets. The first spends all bursts. The second is within the built-in totals.
+const LONG_WARM_UP: u32 = 900_000;
+const SHORT_WARM_UP: u32 = 300_000;
 
 fn kinds(state: State, udp_port: u16, tcp_port: u16, spread: Spread) -> Vec<Kind> {
     let [v4, v6] = ["16.0.0.1", "2001:db8::5"].map(|source| Frame::from(source).to_port(udp_port));
@@ -75,14 +78,6 @@ fn kinds(state: State, udp_port: u16, tcp_port: u16, spread: Spread) -> Vec<Kind
     all
 }
 
-/// Two CPUs cannot send so much more than the largest totals that nearly all of it is refused.
-fn with_small_totals(rules: &str) -> String {
-    let small = |line: &'_ str| {
-        if line.starts_with("total") { "total.rate = '1000/s'".to_owned() } else { line.to_owned() }
-    };
-    Vec::from_iter(rules.lines().map(small)).join("\n")
-}
-
 /// Each challenge is sent, so that its whole cost shows.
 fn running(rules: &str) -> Host {
     let host = Host::running(&format!("challenge-rate = '1G/s'\n{}{rules}", lists()));
@@ -94,65 +89,68 @@ fn running(rules: &str) -> Host {
 fn print(name: &str, costs: &[Cost], fate: Fate) {
     let costs = || costs.iter().filter(|it| it.fate == fate);
     let worst = costs().min_by(|a, b| a.times_faster.median().total_cmp(&b.times_faster.median()));
-    let Some(Cost { kind, nanoseconds, times_faster, .. }) = worst else { return };
+    let Some(Cost { kind, share_refused, nanoseconds, times_faster, .. }) = worst else { return };
     let on_both = costs().map(|it| it.times_faster_on_both.median()).fold(f64::MAX, f64::min);
     let each =
         joined(costs().map(|it| format!("{} {:.0}", it.kind, it.nanoseconds.median())), ", ");
+    let percent = 100.0 * share_refused;
     let more = if fate == Fate::Challenged { ", challenged" } else { "" };
     println!(
-        "| {name}{more} | {kind} | {nanoseconds:.0} | {times_faster} | {on_both:.1} | {each} |"
+        "| {name}{more} | {kind} | {percent:.0}% | {nanoseconds:.0} | {times_faster} | {on_both:.1} | {each} |"
     );
 }
 
-/// A server reads 10,000 packets a second meanwhile.
-fn with_slow_server<T>(host: &Host, port: u16, work: impl FnOnce() -> T) -> T {
-    let socket = host.wire.host.enter(|| UdpSocket::bind(("::", port)).unwrap());
-    socket.set_nonblocking(true).unwrap();
-    let is_over = AtomicBool::new(false);
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            be_urgent();
-            while !is_over.load(Relaxed) {
-                (0..20).for_each(|_| _ = socket.recv(&mut [0]));
-                sleep(seconds(0.002));
-            }
+/// Floods a server that reads 1,000 packets a second, over the wire, until `is_over`. The driver's packets
+/// reach no socket, and so could not keep its queue full.
+fn press(host: &Host, socket: &UdpSocket, kind: &Kind, is_over: impl Fn() -> bool) {
+    let (sender, mut frame) = (Sender::new(&host.wire), kind.frame.clone());
+    be_urgent();
+    for _ in (0..60_000).take_while(|_| !is_over()) {
+        let frames = [0; 9].map(|_| {
+            let source = kind.spread.source(fastrand::u32(..));
+            frame.source = match frame.source {
+                IpAddr::V4(_) => source.into(),
+                _ => Ipv6Addr::from_bits(0x2001 << 112 | u128::from(source.to_bits()) << 80 | 5)
+                    .into(),
+            };
+            frame.source_port = fastrand::u16(1024..);
+            frame.bytes()
         });
-        let result = work();
-        is_over.store(true, Relaxed);
-        result
-    })
+        socket.recv(&mut [0]).ok();
+        frames.iter().for_each(|bytes| sender.send(bytes));
+        sleep(seconds(0.001));
+    }
 }
 
 fn refused(name: &str, rules: &str, state: State, kinds: &[Kind], textbook: &Baselines) {
-    let host = running(rules);
-    let mut contest = Contest::new(&host, textbook, state == State::FullSocket);
-    let mut costs = || {
-        match state {
-            State::FullCpu => fill_cpus(&host.files),
-            // Flooding sources become known, which makes their packets more expensive.
-            State::Budgets if kinds[0].spread.sources != SPOOFED => {
-                contest.flood(&kinds[0], 40, seconds(0.5), seconds(3.5));
+    let (host, is_spoofed) = (running(rules), kinds[0].spread.sources == SPOOFED);
+    let mut contest = Contest::new(&host, textbook);
+    let socket = host.wire.host.enter(|| UdpSocket::bind(("::", kinds[0].frame.port)).unwrap());
+    socket.set_nonblocking(true).unwrap();
+    match state {
+        State::FullCpu => fill_cpus(&host.files),
+        // Flooding sources become known, which makes their packets more expensive.
+        State::Budgets if !is_spoofed => contest.flood(&kinds[0], 40, seconds(0.5), seconds(3.5)),
+        _ => {}
+    }
+    let cost = |kind: &Kind| {
+        // The daemon looks at a spoofed flood of UDP for a while before it has repeats noted.
+        let length = if is_spoofed && kind.frame.protocol == 17 { 2.5 } else { 0.5 };
+        thread::scope(|scope| {
+            let timing = scope.spawn(|| {
+                sleep(seconds(if state == State::FullSocket { 1.0 } else { 0.0 }));
+                contest.flood(kind, 100_000, seconds(0.0), seconds(length));
+                contest.cost(kind, LONG_WARM_UP, || {})
+            });
+            if state == State::FullSocket {
+                thread::scope(|scope| {
+                    _ = scope.spawn(|| press(&host, &socket, kind, || timing.is_finished()))
+                });
             }
-            _ => {}
-        }
-        let mut cost = |kind: &Kind| {
-            let flood = |contest: &mut Contest, length| {
-                contest.flood(kind, 20_000, seconds(0.0), seconds(length))
-            };
-            // The daemon looks at a spoofed flood of UDP for a while before it has repeats noted.
-            flood(
-                &mut contest,
-                if kind.spread.sources == SPOOFED && kind.frame.protocol == 17 { 2.5 } else { 0.3 },
-            );
-            contest.cost(kind, |contest| flood(contest, 0.05))
-        };
-        Vec::from_iter(kinds.iter().map(&mut cost))
+            timing.join().unwrap()
+        })
     };
-    let costs = if state == State::FullSocket {
-        with_slow_server(&host, kinds[0].frame.port, costs)
-    } else {
-        costs()
-    };
+    let costs = Vec::from_iter(kinds.iter().map(cost));
     [Fate::Dropped, Fate::Challenged].into_iter().for_each(|fate| print(name, &costs, fate));
 }
 
@@ -163,9 +161,9 @@ fn refused_by_a_site(name: &str, textbook: &Baselines) {
         wait_until(scenes::MEASURED.start);
         let frame = Frame::from("16.0.0.1").tcp(SYN).to_port(80);
         let kind = Kind { name: "SYN", frame, spread: Spread::from([100, 72, 0, 1].into(), 8) };
-        let mut contest = Contest::new(&host, textbook, false);
+        let mut contest = Contest::new(&host, textbook);
         contest.flood(&kind, 20_000, seconds(0.0), seconds(0.3));
-        print(name, &[contest.cost(&kind, |_| {})], Fate::Dropped);
+        print(name, &[contest.cost(&kind, LONG_WARM_UP, || {})], Fate::Dropped);
     });
 }
 
@@ -175,10 +173,10 @@ fn passing(name: &str, rules: &str, udp_port: u16, tcp_port: u16) {
     let (host, lenient) = (running(rules), textbook(1));
     let udp = Frame::from("16.0.0.1").to_port(udp_port);
     let listener = host.wire.host.enter(|| TcpListener::bind(("0.0.0.0", tcp_port)).unwrap());
+    let spread = Spread { source_ports: false, ..Spread::from(FIRST_SOURCE, SOURCES) };
     let connect = |number: u32| {
         let client = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        let source = Ipv4Addr::from_bits(FIRST_SOURCE.to_bits() + 256 * number);
-        client.bind(&SocketAddr::from((source, udp.source_port)).into()).unwrap();
+        client.bind(&SocketAddr::from((spread.source(number), udp.source_port)).into()).unwrap();
         client.connect(&SocketAddr::from((udp.destination, tcp_port)).into()).unwrap();
         let (mut server, _) = listener.accept().unwrap();
         (&client).write_all(&[0; 100]).unwrap();
@@ -187,7 +185,6 @@ fn passing(name: &str, rules: &str, udp_port: u16, tcp_port: u16) {
         (client, server)
     };
     let _connections = host.wire.client.enter(|| Vec::from_iter((0..SOURCES).map(connect)));
-    let spread = Spread { source_ports: false, ..Spread::from(FIRST_SOURCE, SOURCES) };
     let ack = udp.clone().tcp(ACK).to_port(tcp_port);
     let data = Frame { payload: vec![0; 500], ..ack.clone() };
     let kinds = [("UDP", udp), ("ACK", ack), ("TCP data", data)].map(|(name, frame)| Kind {
@@ -195,10 +192,12 @@ fn passing(name: &str, rules: &str, udp_port: u16, tcp_port: u16) {
         frame,
         spread,
     });
-    let mut contest = Contest::new(&host, &lenient, false);
+    let mut contest = Contest::new(&host, &lenient);
     contest.flood(&kinds[0], 10_000, seconds(0.5), seconds(3.5));
     let wanted = kinds.iter().filter(|kind| is_wanted("KIND", kind.name));
-    let costs = Vec::from_iter(wanted.map(|kind| contest.cost(kind, |_| sleep(seconds(0.3)))));
+    let costs = Vec::from_iter(
+        wanted.map(|kind| contest.cost(kind, SHORT_WARM_UP, || sleep(seconds(0.5)))),
+    );
     print(name, &costs, Fate::Passed);
 }
 
@@ -210,7 +209,15 @@ pub fn run() {
     driver.drive(2_000_000);
     heading(
         "The costliest packet, beside the textbook's cost for plain UDP from as many sources",
-        &["Policy and state", "Packet", "ns", "Times faster", "…on both CPUs", "Each packet, ns"],
+        &[
+            "Policy and state",
+            "Packet",
+            "Refused",
+            "ns",
+            "Times faster",
+            "…on both CPUs",
+            "Each packet, ns",
+        ],
     );
     let wanted = |name: String| Some(name).filter(|name| is_wanted("SCENE", name));
     let mut has_passed = Vec::new();

@@ -1,0 +1,169 @@
+//! Holds the instructions and calls that each common packet takes to what they are now.
+
+use limiter_common::{shedding::Shedding, state::hash::Seed, time::FOREVER};
+use limiter_compile::id_of;
+use limiter_datapath::Knowledge;
+use limiter_policy::config::BUILTIN_POLICY;
+use limiter_simulate::SEED;
+use limiter_tests::{
+    frame::{ACK, Frame, RST, SYN, scattered},
+    interpreter::Interpreter,
+    kernel::{
+        Kernel, MILLISECOND, SECOND, XDP_DROP, XDP_PASS, XDP_TX, one_rule, test_run,
+        with_small_totals,
+    },
+    pressed::{PressedSocket, fill_cpus},
+    traffic::pin_to_cpu,
+};
+
+const HANDED_ON: u32 = u32::MAX;
+
+/// As a daemon runs it.
+fn kernel(rules: &str) -> Kernel {
+    pin_to_cpu(0);
+    let kernel = Kernel::knowing(rules, &Knowledge { seed: Seed::new(SEED), memos: Vec::new() });
+    kernel.datapath.maps().control().flows_are_complete.set(1);
+    // Each sample halves the chance of the next.
+    kernel.datapath.maps().control().sample_quota.set(0);
+    kernel
+}
+
+fn client() -> Frame {
+    Frame::from("198.51.100.7")
+}
+
+fn send_for_ten_seconds(kernel: &Kernel, frame: &Frame) {
+    (0..100).for_each(|tenth| _ = kernel.at(tenth * 100 * MILLISECOND).run(&frame.bytes()));
+    kernel.at(10 * SECOND);
+}
+
+/// As a daemon has it in a flood of UDP.
+fn note_repeats(kernel: &Kernel) {
+    let shedding = Shedding { notes_repeats: true.into(), ..*bytemuck::zeroed_box() };
+    let udp = id_of(kernel.datapath.policy(), "udp").unwrap();
+    kernel.datapath.maps().shedding().unwrap().set(udp, &shedding, FOREVER);
+}
+
+/// A name, the frame by its number, the program's result, and its instructions and calls.
+type Row<'a> = (&'a str, &'a dyn Fn(u64) -> Frame, u32, [u64; 2]);
+
+/// The median of some packets counts, since a few are sampled or the first of their tick.
+#[track_caller]
+fn assert_work(kernel: &Kernel, rows: &[Row]) {
+    let mut changed = Vec::new();
+    for &(name, frame, result, [instructions, calls]) in rows {
+        let program = if result == HANDED_ON { "limiter_flows" } else { "filter" };
+        let mut interpreter = Interpreter::of(kernel);
+        let mut all = Vec::from_iter((0..31).map(|n| interpreter.run(program, &frame(n).bytes())));
+        all.sort();
+        let work = all[all.len() / 2];
+        println!("{name}: {} instructions, {} calls", work.instructions, work.calls);
+        assert_eq!(work.result, result, "{name}");
+        if 10 * work.instructions.abs_diff(instructions) > instructions || work.calls != calls {
+            changed.push(name);
+        }
+    }
+    assert!(
+        changed.is_empty(),
+        "{changed:?}: note a figure that has fallen, and mend one that has grown"
+    );
+}
+
+#[test]
+fn in_peace() {
+    let mut kernel = kernel("");
+    let (ack, data) = (client().tcp(ACK), Frame { payload: vec![0; 1000], ..client().tcp(ACK) });
+    let offer = Frame { sequence: 0, ..client().tcp(SYN | ACK).turned() };
+    send_for_ten_seconds(&kernel, &client());
+    kernel.send(&offer);
+    assert!(kernel.passes(&ack) && kernel.passes(&data) && kernel.passes(&client()));
+    [data.clone(), client()].into_iter().for_each(|frame| kernel.send(&frame.turned()));
+    assert_work(
+        &kernel,
+        &[
+            ("UDP passes", &|_| client(), XDP_PASS, [1060, 1]),
+            ("an ACK passes", &|_| ack.clone(), XDP_PASS, [1361, 2]),
+            (
+                "an upload passes",
+                &|n| Frame { sequence: 1000 * n as u32, ..data.clone() },
+                XDP_PASS,
+                [1571, 4],
+            ),
+            ("UDP leaves", &|_| client().turned(), HANDED_ON, [303, 0]),
+            ("an ACK leaves", &|_| ack.clone().turned(), HANDED_ON, [268, 0]),
+            ("a download leaves", &|_| data.clone().turned(), HANDED_ON, [287, 0]),
+        ],
+    );
+}
+
+#[test]
+fn one_plain_rule() {
+    let kernel = kernel(&one_rule("per-source.rate = '100/s'"));
+    test_run(kernel.xdp(), &client().bytes(), 1000);
+    assert_work(
+        &kernel,
+        &[
+            ("one rule refuses", &|_| client(), XDP_DROP, [508, 0]),
+            ("one rule passes", &|_| Frame::from("198.51.100.8"), XDP_PASS, [676, 0]),
+        ],
+    );
+}
+
+#[test]
+fn a_known_source_over_its_budgets() {
+    let kernel = kernel("");
+    send_for_ten_seconds(&kernel, &client());
+    let frames = [client(), client().icmp(8), client().tcp(SYN), client().tcp(ACK)];
+    frames.iter().for_each(|frame| _ = test_run(kernel.xdp(), &frame.bytes(), 110_000));
+    assert_work(
+        &kernel,
+        &[
+            ("its UDP", &|_| frames[0].clone(), XDP_DROP, [515, 0]),
+            ("its ping", &|_| frames[1].clone(), XDP_DROP, [417, 0]),
+            ("its SYN", &|_| frames[2].clone(), XDP_DROP, [416, 0]),
+            ("its ACK", &|_| frames[3].clone(), XDP_DROP, [634, 0]),
+        ],
+    );
+}
+
+#[test]
+fn spoofed_under_spent_totals() {
+    let kernel = kernel(&with_small_totals(BUILTIN_POLICY));
+    let spoofed = |n| Frame::udp(scattered(n));
+    for frame in [spoofed(100), spoofed(100).tcp(SYN), spoofed(100).tcp(ACK)] {
+        test_run(kernel.xdp(), &frame.bytes(), 2000);
+    }
+    note_repeats(&kernel);
+    assert_work(
+        &kernel,
+        &[
+            ("spoofed UDP is noted", &spoofed, XDP_DROP, [838, 1]),
+            ("a spoofed ACK", &|n| spoofed(n).tcp(ACK), XDP_DROP, [822, 0]),
+            ("a spoofed reset", &|n| spoofed(n).tcp(RST), XDP_DROP, [1157, 1]),
+            ("a spoofed SYN is challenged", &|n| spoofed(n).tcp(SYN), XDP_TX, [1553, 13]),
+        ],
+    );
+}
+
+#[test]
+fn at_a_full_socket() {
+    let spoofed = |n| Frame::udp(scattered(1000 + n));
+    let pressed = kernel("");
+    let _socket = PressedSocket::new(&pressed, &[client()]);
+    test_run(pressed.xdp(), &client().bytes(), 10_000);
+    note_repeats(&pressed);
+    assert_work(
+        &pressed,
+        &[
+            ("a loud source at a full socket", &|_| client(), XDP_DROP, [1202, 3]),
+            ("spoofed UDP at a full socket", &spoofed, XDP_DROP, [1290, 4]),
+        ],
+    );
+}
+
+#[test]
+fn on_a_full_cpu() {
+    let kernel = kernel("");
+    fill_cpus(&kernel.files);
+    assert_work(&kernel, &[("a stranger on a full CPU", &|_| client(), XDP_DROP, [925, 2])]);
+}
