@@ -4,11 +4,14 @@
 
 use aya_ebpf::{
     Global,
-    bindings::xdp_action::{XDP_ABORTED, XDP_DROP, XDP_PASS},
+    bindings::{
+        TC_ACT_UNSPEC,
+        xdp_action::{XDP_ABORTED, XDP_DROP, XDP_PASS},
+    },
     btf_maps::{Array, LpmTrie, LruHashMap, PerCpuArray, ProgramArray, lpm_trie::Key},
     helpers::bpf_ktime_get_ns,
-    macros::{btf_map, xdp},
-    programs::XdpContext,
+    macros::{btf_map, classifier, xdp},
+    programs::{TcContext, XdpContext},
 };
 
 #[inline(always)]
@@ -27,6 +30,12 @@ fn is_v4(ctx: &XdpContext) -> Option<bool> {
 #[xdp(frags)]
 pub fn floor(_: XdpContext) -> u32 {
     XDP_DROP
+}
+
+/// The same for the outgoing hook.
+#[classifier]
+pub fn outgoing_floor(_: TcContext) -> i32 {
+    TC_ACT_UNSPEC
 }
 
 #[xdp(frags)]

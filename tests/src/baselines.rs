@@ -9,7 +9,7 @@ use crate::{
 use aya::{
     Ebpf, EbpfLoader,
     maps::{Array, LpmTrie, PerCpuArray, PerCpuValues, ProgramArray, lpm_trie::Key},
-    programs::Xdp,
+    programs::{SchedClassifier, Xdp},
 };
 use std::net::Ipv4Addr;
 
@@ -81,6 +81,13 @@ impl Baselines {
 
     pub fn program_mut(&mut self, name: &str) -> &mut Xdp {
         self.0.program_mut(name).unwrap().try_into().unwrap()
+    }
+
+    pub fn outgoing_floor(&mut self) -> &SchedClassifier {
+        let program: &mut SchedClassifier =
+            self.0.program_mut("outgoing_floor").unwrap().try_into().unwrap();
+        program.load().unwrap();
+        program
     }
 
     /// Puts networks on the textbook limiter's list.

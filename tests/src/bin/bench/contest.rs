@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 const PACKETS: u32 = 150_000;
 
 /// One kind of packet.
@@ -74,9 +74,10 @@ impl<'a> Contest<'a> {
 
     /// Packets so far: all, those refused, and those answered with a challenge.
     fn counts(&self) -> [u64; 3] {
-        let [passed, dropped] =
-            ["\"pass\"", "\"drop\""].map(|verdict| self.host.packets(&[verdict]));
-        [passed + dropped, dropped, self.host.metric("limiter_challenges_total", &["\"sent\""])]
+        const CHALLENGES: &str = "limiter_challenges_total";
+        let has_challenges = self.host.metrics().contains("result=\"sent\"");
+        let sent = if has_challenges { self.host.metric(CHALLENGES, &["\"sent\""]) } else { 0 };
+        [self.host.packets(&[]), self.host.packets(&["\"drop\""]), sent]
     }
 
     /// On one CPU, and the mean of both at once.

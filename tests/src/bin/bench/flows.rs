@@ -4,7 +4,7 @@ use crate::{
     packet_cost::{ROUNDS, limiter},
     series::{Series, heading},
 };
-use aya::programs::{TestRun, TestRunOptions, XdpMode};
+use aya::programs::{SchedClassifier, TestRun, TestRunOptions, XdpMode};
 use limiter_tests::{
     baselines::Baselines,
     container::{container, example, transfer},
@@ -16,18 +16,20 @@ use limiter_tests::{
 
 const PACKETS: u32 = 1_000_000;
 
+/// Above that of a program which does nothing.
 fn outgoing_cost(frame: &Frame) -> Series {
     let mut kernel = limiter("");
     let program = kernel.datapath.flow_program(true).unwrap();
-    let bytes = frame.bytes();
-    let round = |_| {
+    let (bytes, mut baselines) = (frame.bytes(), Baselines::default());
+    let floor = baselines.outgoing_floor();
+    let time = |program: &SchedClassifier| {
         let start = thread_time();
         let options =
             TestRunOptions { data_in: Some(&bytes), repeat: PACKETS, ..TestRunOptions::default() };
         program.test_run(options).unwrap();
         (thread_time() - start).as_nanos() as f64 / f64::from(PACKETS)
     };
-    Series((0..ROUNDS).map(round).collect())
+    Series((0..ROUNDS).map(|_| time(program) - time(floor)).collect())
 }
 
 /// The speed under the second configuration, as a part of that under the first.

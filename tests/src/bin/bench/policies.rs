@@ -127,20 +127,25 @@ fn refused(name: &str, rules: &str, state: State, kinds: &[Kind], textbook: &Bas
     let mut contest = Contest::new(&host, textbook);
     let socket = host.wire.host.enter(|| UdpSocket::bind(("::", kinds[0].frame.port)).unwrap());
     socket.set_nonblocking(true).unwrap();
-    match state {
-        State::FullCpu => fill_cpus(&host.files),
+    // A SYN to a closed port gets no challenge.
+    let listen =
+        |kind: &Kind| host.wire.host.enter(|| TcpListener::bind(("::", kind.frame.port)).unwrap());
+    let _listener = kinds.iter().find(|it| it.frame.protocol == 6).map(listen);
+    if state == State::Budgets && !is_spoofed {
         // Flooding sources become known, which makes their packets more expensive.
-        State::Budgets if !is_spoofed => contest.flood(&kinds[0], 40, seconds(0.5), seconds(3.5)),
-        _ => {}
+        contest.flood(&kinds[0], 40, seconds(0.5), seconds(3.5));
     }
+    // Any real packet shows a CPU that it keeps up.
+    let prepare = || (state == State::FullCpu).then(|| fill_cpus(&host.files)).unwrap_or_default();
     let cost = |kind: &Kind| {
         // The daemon looks at a spoofed flood of UDP for a while before it has repeats noted.
         let length = if is_spoofed && kind.frame.protocol == 17 { 2.5 } else { 0.5 };
         thread::scope(|scope| {
             let timing = scope.spawn(|| {
                 sleep(seconds(if state == State::FullSocket { 1.0 } else { 0.0 }));
+                prepare();
                 contest.flood(kind, 100_000, seconds(0.0), seconds(length));
-                contest.cost(kind, LONG_WARM_UP, || {})
+                contest.cost(kind, LONG_WARM_UP, prepare)
             });
             if state == State::FullSocket {
                 thread::scope(|scope| {
