@@ -121,7 +121,7 @@ impl<'a> Contest<'a> {
         }
         let fate = match counted {
             [all, refused, _] if 2 * refused < all => Fate::Passed,
-            [all, _, challenged] if 10 * challenged > all => Fate::Challenged,
+            [all, _, challenged] if 2 * challenged > all => Fate::Challenged,
             _ => Fate::Dropped,
         };
         let share_refused = counted[1] as f64 / counted[0] as f64;

@@ -21,7 +21,7 @@ use limiter_tests::{
 use socket2::{Domain, Socket, Type};
 use std::{
     io::{Read, Write},
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket},
     thread::{self, sleep},
 };
 
@@ -127,9 +127,14 @@ fn refused(name: &str, rules: &str, state: State, kinds: &[Kind], textbook: &Bas
     let mut contest = Contest::new(&host, textbook);
     let socket = host.wire.host.enter(|| UdpSocket::bind(("::", kinds[0].frame.port)).unwrap());
     socket.set_nonblocking(true).unwrap();
-    // A SYN to a closed port gets no challenge.
-    let listen =
-        |kind: &Kind| host.wire.host.enter(|| TcpListener::bind(("::", kind.frame.port)).unwrap());
+    // Only a port that has answered a SYN goes on getting challenges.
+    let listen = |kind: &Kind| {
+        let listener = host.wire.host.enter(|| TcpListener::bind(("::", kind.frame.port)).unwrap());
+        host.wire
+            .client
+            .enter(|| TcpStream::connect((kind.frame.destination, kind.frame.port)).unwrap());
+        listener
+    };
     let _listener = kinds.iter().find(|it| it.frame.protocol == 6).map(listen);
     if state == State::Budgets && !is_spoofed {
         // Flooding sources become known, which makes their packets more expensive.
