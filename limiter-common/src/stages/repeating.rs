@@ -4,19 +4,25 @@ use super::Case;
 use crate::{
     cpu::Local,
     policy::rule::Rule,
-    state::{bucket::Unit, flows::Conversation},
+    state::{
+        bucket::Unit,
+        flows::Conversation,
+        hash::{Hash, Salt},
+    },
     tables::Tables,
-    wire::received::Received,
+    wire::{packet::Packet, received::Received},
 };
 use core::hint::cold_path;
 
 impl<F: Received, T: Tables> Case<'_, F, T> {
-    /// The first three only ever grow, so their sum changes whenever one of them does.
+    /// The clock, the count of passed packets and the policy's serial only grow, so their sum changes with each.
     #[inline(always)]
     fn case_of_refusal(&self, cpu: &Local) -> u64 {
         let moment = cpu.now.time + cpu.refusals.passed + self.policy.serial;
-        let packet = u64::from(self.packet.kind) << 32 | u64::from(self.packet.segments);
-        (moment.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ cpu.rule.mask()).wrapping_add(packet << 16)
+        // One source may have addresses in a tier and outside it.
+        let Packet { kind, segments, .. } = *self.packet;
+        let demand = cpu.sender.multiplier << 32 | u64::from(kind << 16 | segments);
+        Hash(moment).salted(Salt(0)).salted(Salt(cpu.rule.mask())).0 ^ demand
     }
 
     /// For a packet that `per-source` has refused. It is noted only if the whole way would leave no trace

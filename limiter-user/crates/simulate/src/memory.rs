@@ -312,19 +312,21 @@ mod tests {
 
     #[test]
     fn repeating_a_refusal_changes_no_verdict_and_no_record() {
-        let rule = "max-sources = 1000\n[[rule]]\nname = 'all'\nper-source.rate = '200/s'\n\
-                    total.rate = '900/s'\nestablished.rate = '100/s'";
+        let rule = "max-sources = 1000\nsource-prefix = { v4 = 31, v6 = 64 }\n\
+                    [[tier]]\nname = 'big'\nnetworks = ['0.0.0.3']\nmultiplier = 2\n\
+                    [[rule]]\nname = 'all'\nper-source.rate = '200/s'\n\
+                    total.rate = '1500/s'\nestablished.rate = '100/s'";
         let config = limiter_policy::file::parse(rule, Path::new("test.toml")).unwrap();
-        let policy = compile_offline(&config, NonZeroU64::MIN).unwrap().0;
+        let (policy, bulk, _) = compile_offline(&config, NonZeroU64::MIN).unwrap();
         let [mut with, mut without] =
-            [(); 2].map(|()| Simulator::new(&policy, &[], Sizes::for_sources(1000)));
+            [(); 2].map(|()| Simulator::new(&policy, &bulk, Sizes::for_sources(1000)));
         let (frame, mut repeatable) = (Bytes { bytes: &[0; 20], has_ethernet: false }, 0);
         for number in 0..400_000_u64 {
             let (now, lot) = (
                 1000 * SECOND + number / 40 * 4 * MILLISECOND,
                 limiter_common::cpu::lot(number * number),
             );
-            // Three sources flood. In every other five seconds, strangers spend the total.
+            // Two sources flood, and one of them also from an address in a tier. In every other five seconds, strangers spend the total.
             let is_stranger = now / SECOND / 5 % 2 == 1 && lot % 4 == 0;
             let source =
                 IpAddr::from((if is_stranger { lot } else { lot / 4 % 3 + 1 }).to_be_bytes())

@@ -141,7 +141,11 @@ fn refused(name: &str, rules: &str, state: State, kinds: &[Kind], textbook: &Bas
         contest.flood(&kinds[0], 40, seconds(0.5), seconds(3.5));
     }
     // Any real packet shows a CPU that it keeps up.
-    let prepare = || (state == State::FullCpu).then(|| fill_cpus(&host.files)).unwrap_or_default();
+    let prepare = || {
+        if state == State::FullCpu {
+            fill_cpus(&host.files);
+        }
+    };
     let cost = |kind: &Kind| {
         // The daemon looks at a spoofed flood of UDP for a while before it has repeats noted.
         let length = if is_spoofed && kind.frame.protocol == 17 { 2.5 } else { 0.5 };
