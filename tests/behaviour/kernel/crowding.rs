@@ -18,7 +18,7 @@ fn flooders_keep_their_limit(noise_port: u16) {
         kernel.at(step * 40 * MILLISECOND);
         for (n, passed) in (1_u32..).zip(&mut passed) {
             // Addresses that the driver would reach only beyond its 2^31 sources.
-            forge(&mut bytes, (n | 1 << 31).wrapping_mul(0x9e37_79b1).to_ne_bytes().into());
+            forge(&mut bytes, (n | 1 << 31).wrapping_mul(0x9e37_79b1).to_be_bytes().into());
             *passed += (0..if step == 0 { 12 } else { 2 })
                 .filter(|_| kernel.passes_bytes(&bytes))
                 .count() as u64;
