@@ -74,8 +74,8 @@ pub fn holder(source: Hash, rule: &Rule) -> Hash {
 }
 
 #[inline(always)]
-pub fn allowance(rule: &Rule, multiplier: u64) -> u64 {
-    u64::from(rule.max_connections) * multiplier.max(1)
+pub fn allowance(rule: &Rule, multiplier: u32) -> u64 {
+    u64::from(rule.max_connections) * u64::from(multiplier.max(1))
 }
 
 /// Follows an incoming TCP packet that is no SYN. Gives the rule that refuses it, if it would end

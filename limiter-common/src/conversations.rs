@@ -61,7 +61,7 @@ pub fn find<'a>(
     tables: &'a impl Tables,
 ) -> Option<(&'a FlowSet, Key)> {
     let key = key_of(packet, policy);
-    Some((tables.flows(policy, key.begun)?.if_hinted(key.begun)?, key))
+    Some((tables.hinted_flows(policy, key.begun)?, key))
 }
 
 /// Where the beginning was not seen, the ports tell who began.
@@ -85,7 +85,7 @@ pub fn of(
     let learned = find(packet, policy, tables).map_or(Conversation::None, |(set, key)| {
         flows::conversation(set, &key, packet.acknowledged(frame), now.second)
     });
-    if learned > Conversation::Answered || !frame.needs_sockets() {
+    if learned > Conversation::Answered || !tables.needs_sockets(frame) {
         return learned;
     }
     cold_path();
@@ -142,7 +142,7 @@ pub fn learn(
         let flags = packet.tcp_flags as u8;
         // The reset that answers a SYN has the sequence number zero.
         if flags & ACK != 0 && (flags & SYN != 0 || flags & RST != 0 && sent.numbers >> 32 == 0) {
-            note_answer_to_syn(&tables.pressure()?.services, packet, policy, now.second);
+            note_answer_to_syn(&tables.shared().pressure.services, packet, policy, now.second);
         }
     } else if protocol == kind::UDP {
         let place = tables.flows(policy, sent.key.begun)?.set.find(&sent.key);
@@ -159,7 +159,7 @@ pub fn learn(
             sent.begins = (begins(packet, frame, answers)? && state != State::Answered).into();
         }
         if sent.numbers != 0 && sent.begins == 0 {
-            tables.challenges()?.server_cookies.renew(now);
+            tables.shared().challenges.server_cookies.renew(now);
         }
         note(&sent, policy, tables, now);
         sent.key = key(NO_PORT, NO_PORT);

@@ -5,16 +5,18 @@ use crate::{
     outcome::{Outcome, PackedOutcome, RULE_IDS, Verdict},
     policy::{contents::Inside, rule_bit::RuleBit},
     pressure::{
+        Pressure,
         kernel::{Fill, Queue},
-        rank::Rank,
+        rank::{Rank, Want},
         ring::Ring,
         tcp::{events::Segment, service::Asker},
     },
+    refusals::Refusals,
     sample::Sampler,
     state::{
+        backlog::Backlog,
         hash::Hash,
         notes::Repeat,
-        refusals::Refusals,
         shortage::Shortage,
         slots::Evictions,
         standing::{Standing, Visitor},
@@ -69,6 +71,7 @@ pub struct Local {
     pub last_rule: RuleBit,
     pub rules_left: u64,
     pub lowest: Lowest,
+    pub want: Want,
     /// For a TCP service: how the packet's source stands there, and the packet as it is followed.
     pub asker: Asker,
     pub segment: Segment,
@@ -92,6 +95,7 @@ pub struct Local {
     pub queue: Queue,
     pub inside: Inside,
     pub reply: Reply,
+    pub backlog: Backlog,
     pub refusals: Refusals,
 }
 
@@ -106,6 +110,18 @@ impl Local {
     pub fn may_look_up_socket(&mut self) -> bool {
         self.socket_checks += 1;
         self.socket_checks <= SOCKET_CHECKS
+    }
+
+    /// Counts a ranked packet for all that is short of room.
+    #[inline(always)]
+    pub fn count_want(&mut self, want: Want, pressure: &Pressure) {
+        if want.watch != 0 {
+            pressure.watch(want.watch.into()).count_refused(self.lot());
+        }
+        if self.now.time < self.ring.ranks_until {
+            self.ring.count_offered(want.rank, want.on_cpu.is_set());
+        }
+        self.entries_refused += u64::from(want.in_conntrack.is_set());
     }
 
     /// A number that this packet draws. No sender knows the clock well enough to foresee it.
@@ -145,7 +161,9 @@ impl Lowest {
 pub struct Sender {
     pub source: Hash,
     /// The multiplier of the source's tier, or zero.
-    pub multiplier: u64,
+    pub multiplier: u32,
+    /// A `Conversation`, once a step has looked for it.
+    pub conversation: u32,
     /// The packet's added rules, and the rules that only observe and would have dropped it unpaid.
     pub added: u64,
     pub screened: u64,

@@ -6,6 +6,8 @@ use crate::{
     outcome::{Action, MAX_RULES, Outcome, Reason, RuleId},
     policy::{Policy, ranges::Listing, rule::Challenge, rule_bit::RuleBit},
     proof::answers,
+    refusals::Cause,
+    repeating::{note_lack_of_room, note_spent_budget, repeat_refusal},
     stages::{Case, Paid},
     state::flows::Conversation,
     tables::Tables,
@@ -19,7 +21,7 @@ use core::hint::cold_path;
 /// The steps hand on what they find in [`Local::sender`].
 #[derive(Clone, Copy)]
 pub enum Step {
-    /// The lists, proof of address and the packet's rules. Without added rules, also the next two.
+    /// A repeated refusal, the lists, proof of address and the packet's rules. Without added rules, also the next two.
     FindRules,
     /// A rule's `action`, bans and `max-size`.
     Screen,
@@ -161,6 +163,9 @@ fn find_rules(
     cpu: &mut Local,
 ) -> Action {
     cpu.ring.seen += 1;
+    if let Some(action) = repeat_refusal(packet, frame, policy, tables, cpu) {
+        return action;
+    }
     cpu.sender = Sender::of(policy.hash_source(packet.source));
     // One bit for each rule whose `from` names the source.
     let mut named_by = 0;
@@ -170,7 +175,7 @@ fn find_rules(
         if let Some(reason) = settled_before_rules(packet, &listing, cpu) {
             return settle(RuleId::NONE, reason, policy.mode.observes(cpu.now.time), cpu);
         }
-        (named_by, cpu.sender.multiplier) = (listing.rules, listing.multiplier.into());
+        (named_by, cpu.sender.multiplier) = (listing.rules, listing.multiplier);
     }
     if packet.kind == kind::TCP && policy.follows_tcp.is_set() {
         if let Some(rule) = answers::check(packet, frame, named_by, policy, tables, cpu) {
@@ -224,9 +229,6 @@ fn find_standing(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Ac
         if !case.rule.shares_budgets.is_set() {
             return Action::GoOn;
         }
-        if case.repeats_refusal(cpu) {
-            return refuse(case, Reason::PerSource, way_to_drop(case, false), cpu);
-        }
     }
     case.find_standing(cpu);
     Action::GoOn
@@ -240,8 +242,8 @@ fn ask_for_room(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Act
     let observed = case.only_reports(cpu);
     cpu.lowest.only_reports = observed.into();
     cpu.sender.count_as(Outcome { rule: case.rule.id, reason: Reason::Overload, observed });
-    match case.packet.kind {
-        _ if observed => Action::GoOn,
+    let action = match case.packet.kind {
+        _ if observed => return Action::GoOn,
         // A stranger's SYN is challenged whatever its rule says.
         kind::TCP_SYN if cpu.sender.is_stranger() => Action::Challenge,
         // Dropping a first fragment would strand the others in reassembly memory.
@@ -249,7 +251,10 @@ fn ask_for_room(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Act
             Action::Spoil
         }
         _ => way_to_drop(case, false),
-    }
+    };
+    let cause = if cpu.want.watch == 0 { Cause::HOST } else { Cause::SERVICE };
+    note_lack_of_room(cause, cpu.sender.rank, action, case.packet, cpu);
+    action
 }
 
 #[inline(always)]
@@ -259,7 +264,14 @@ fn ask_service(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Acti
     case.note_refusal_by_tcp_service(observed, cpu);
     cpu.sender.count_as(Outcome { rule: case.rule.id, reason: Reason::Overload, observed });
     cpu.sender.is_reset = (!observed && way == Action::Reset).into();
-    if observed { Action::GoOn } else { way }
+    if observed {
+        return Action::GoOn;
+    }
+    // Any other packet is refused for what its own connection has asked.
+    if case.packet.kind == kind::TCP_SYN {
+        note_lack_of_room(Cause::SERVICE, cpu.asker.rank, way, case.packet, cpu);
+    }
+    way
 }
 
 #[inline(always)]
@@ -277,15 +289,20 @@ fn pay(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Action {
             return Action::GoOn;
         }
     };
+    let may_use_ticket = reason.is_shared_budget() && cpu.sender.is_stranger();
+    let action = refuse(case, reason, way_to_drop(case, may_use_ticket), cpu);
     if reason == Reason::PerSource {
-        case.note_refusal(cpu);
+        // The whole way would leave no trace of such a source's next packet.
+        let is_settled = cpu.sender.visitor.is_spent() && !cpu.sender.is_under_pressure.is_set();
+        if is_settled && case.rule.repeats_refusals.is_set() {
+            note_spent_budget(action, case.packet, cpu);
+        }
         if case.rule.bans.is_set() {
             cold_path();
             case.count_towards_ban(cpu);
         }
     }
-    let may_use_ticket = reason.is_shared_budget() && cpu.sender.is_stranger();
-    refuse(case, reason, way_to_drop(case, may_use_ticket), cpu)
+    action
 }
 
 #[inline(always)]

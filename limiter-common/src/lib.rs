@@ -25,7 +25,9 @@ pub mod outcome;
 pub mod policy;
 pub mod pressure;
 pub mod proof;
+pub mod refusals;
 pub mod reject;
+pub mod repeating;
 pub mod requests;
 pub mod sample;
 pub mod shedding;
@@ -37,4 +39,4 @@ pub mod wire;
 pub mod word;
 
 /// Version of everything kept in pinned maps. Raise it when a layout or its meaning changes.
-pub const LAYOUT_VERSION: u32 = 16;
+pub const LAYOUT_VERSION: u32 = 17;

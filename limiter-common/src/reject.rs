@@ -19,7 +19,7 @@ pub fn prepare(
 ) -> bool {
     let (own, in_all, one) =
         (&policy.replies_per_source, &policy.replies_in_all, Demand::ONE_PACKET);
-    let Some(totals) = tables.totals() else { return false };
+    let totals = &tables.shared().totals;
     frame.takes_replies()
         && totals.replies.has_room(in_all, &one, &cpu.reply_lease, &cpu.now)
         && policy.unanswered.may_answer(packet)

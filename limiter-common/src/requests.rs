@@ -24,7 +24,7 @@ use crate::{
         returning::{Occasions, Recall},
     },
     tables::Tables,
-    time::{MILLISECOND, Now},
+    time::Now,
     wire::{
         frame::Frame,
         packet::{ACK, Packet, RST, SYN, kind},
@@ -119,7 +119,7 @@ pub fn look_if_due(services: &TcpServices, service: &TcpService, now: u64) {
 #[inline(always)]
 fn segment(packet: &Packet, frame: &impl Frame, key: Hash, now: &Now) -> Segment {
     Segment {
-        now: now.time / MILLISECOND,
+        now: now.millisecond,
         len: packet.tcp_payload_len(frame),
         lot: lot(key.0 ^ u64::from(packet.sequence(frame))),
         ending: packet.tcp_ending().into(),
@@ -157,10 +157,10 @@ pub fn note_incoming(
     tables: &impl Tables,
     cpu: &mut Local,
 ) -> Option<()> {
-    let services = &tables.pressure()?.tcp;
+    let services = &tables.shared().pressure.tcp;
     if packet.kind == kind::TCP_SYN {
         let service = services.at(services.index_of(ServiceId::of(packet, policy))?);
-        look_if_due(services, service, cpu.now.time / MILLISECOND);
+        look_if_due(services, service, cpu.now.millisecond);
         service.count_syn(false, cpu.lot());
         return None;
     }
@@ -209,7 +209,7 @@ fn open(
     tables: &impl Tables,
     cpu: &Local,
 ) -> Option<()> {
-    let (services, segment) = (&tables.pressure()?.tcp, &cpu.segment);
+    let (services, segment) = (&tables.shared().pressure.tcp, &cpu.segment);
     let index = services.claim(ServiceId::of(packet, policy), segment.now)?;
     let (address, source, service) = (&packet.source, segment.source, services.at(index));
     service.note_destination(packet.destination, packet.destination_port);
@@ -243,7 +243,8 @@ pub fn note_outgoing(
     tables: &impl Tables,
     now: &Now,
 ) -> Option<()> {
-    let (services, key) = (&tables.pressure()?.tcp, conversations::key_of_sent(packet, policy));
+    let (services, key) =
+        (&tables.shared().pressure.tcp, conversations::key_of_sent(packet, policy));
     let place = tables.connections(key.accepted)?.find(key.accepted);
     let segment = &mut Segment { sender: by::SERVICE, ..segment(packet, frame, key.accepted, now) };
     if packet.tcp_flags as u8 & SYN != 0 {

@@ -16,11 +16,12 @@ use crate::{
     shedding::Shedding,
     state::{
         account::Account,
+        backlog::{Backlog, Repeaters},
         ban::BanKey,
         challenges::Challenges,
         flows::FlowSet,
         hash::{Hash, Salt},
-        hint::Line,
+        hint::{self, Line},
         known::KnownSet,
         notes::Notes,
         returning::{CLIENT_SETS, ClientSet},
@@ -30,6 +31,7 @@ use crate::{
         usage::Used,
     },
     time::Time,
+    wire::received::Received,
     word::Word,
 };
 use bytemuck::Zeroable;
@@ -39,27 +41,29 @@ pub trait Tables {
     /// Reading the precise clock costs more than the rest of a decision.
     fn precise_time(&self) -> Time;
     fn bucket_set(&self, index: u32) -> Option<&Set>;
-    fn known_line(&self, index: u32) -> Option<Line<'_, KnownSet>>;
-    fn totals(&self) -> Option<&Totals>;
-    fn pressure(&self) -> Option<&Pressure>;
+    fn known_set(&self, index: u32) -> Option<&KnownSet>;
+    fn known_hints(&self, word: u32) -> Option<&Word>;
+    fn shared(&self) -> &Shared;
     /// Each `socket` is an address in the kernel. The used bytes include those that are read already.
     fn used_bytes(&self, socket: u64) -> u64;
     fn read_bytes(&self, socket: u64) -> u64;
     /// Another socket of the same `SO_REUSEPORT` group, by lot.
     fn sibling(&self, socket: u64, lot: u32) -> u64;
     fn read_queue(&self, socket: u64, queue: &mut Queue);
-    fn challenges(&self) -> Option<&Challenges>;
     fn shedding(&self, rule: RuleId) -> Option<&Shedding>;
     fn notes(&self, index: u32) -> Option<&Notes>;
     /// A cell of the bulk table that belongs to `policy`.
     fn bulk_cell(&self, policy: &Policy, index: u32) -> Option<&Cell>;
     /// [`Policy::listing`], with the bulk table that belongs to `policy`.
     fn listing(&self, policy: &Policy, address: &Address) -> Listing;
+    /// [`Backlog::catch_up`], with these tables.
+    fn catch_up(&self, policy: &Policy, backlog: &mut Backlog, now: Time);
     /// Zero for a source that is not banned.
     fn banned_until(&self, key: &BanKey) -> Time;
     /// Fails when there are too many.
     fn ban(&self, key: &BanKey, until: Time) -> bool;
-    fn flow_line(&self, index: u32) -> Option<Line<'_, FlowSet>>;
+    fn flow_set(&self, index: u32) -> Option<&FlowSet>;
+    fn flow_hints(&self, word: u32) -> Option<&Word>;
     fn udp_port(&self, port: u32) -> Option<&UdpPort>;
     fn connection_set(&self, index: u32) -> Option<&ConnectionSet>;
     fn client_set(&self, index: u32) -> Option<&ClientSet>;
@@ -67,6 +71,12 @@ pub trait Tables {
     /// Only the daemon of a fleet listens.
     fn report(&self, _used: Used) {}
     fn count_challenge(&self, _rule: RuleId, _result: Challenged) {}
+
+    /// Whether the flows may lack some of the host's connections. Only then are sockets asked for.
+    #[inline(always)]
+    fn needs_sockets(&self, frame: &impl Received) -> bool {
+        frame.has_sockets() && self.shared().control.flows_are_complete.get() == 0
+    }
 
     /// Whether the lists can say anything about `address`. For most it is no, after a read or two.
     #[inline(always)]
@@ -85,10 +95,24 @@ pub trait Tables {
         Some(Account { set: self.bucket_set(owner.index(policy.bucket_sets))?, owner })
     }
 
+    #[inline(always)]
+    fn notes_of(&self, policy: &Policy, key: Hash) -> Option<&Notes> {
+        self.notes(key.index(policy.note_words))
+    }
+
     /// There are as many sets of flows as of known sources.
     #[inline(always)]
     fn flows(&self, policy: &Policy, key: Hash) -> Option<Line<'_, FlowSet>> {
-        self.flow_line(key.index(policy.known_sets))
+        let index = key.index(policy.known_sets);
+        Some(Line::new(self.flow_set(index)?, self.flow_hints(hint::word(index))?, index))
+    }
+
+    /// The set of `key`, unless its hint says that it lacks the flow.
+    #[inline(always)]
+    fn hinted_flows(&self, policy: &Policy, key: Hash) -> Option<&FlowSet> {
+        let index = key.index(policy.known_sets);
+        hint::shows(self.flow_hints(hint::word(index))?, index, key)
+            .then(|| self.flow_set(index))?
     }
 
     #[inline(always)]
@@ -103,8 +127,27 @@ pub trait Tables {
 
     #[inline(always)]
     fn known(&self, policy: &Policy, source: Hash) -> Option<Line<'_, KnownSet>> {
-        self.known_line(source.spread().index(policy.known_sets))
+        let index = source.spread().index(policy.known_sets);
+        Some(Line::new(self.known_set(index)?, self.known_hints(hint::word(index))?, index))
     }
+
+    /// The index of the source's set, unless its hint says that it lacks the source.
+    #[inline(always)]
+    fn hinted_known(&self, policy: &Policy, source: Hash) -> Option<u32> {
+        let index = source.spread().index(policy.known_sets);
+        hint::shows(self.known_hints(hint::word(index))?, index, source).then_some(index)
+    }
+}
+
+/// All that exists only once. It is one value of one map, so a packet looks it up once.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Shared {
+    pub control: Control,
+    pub totals: Totals,
+    pub challenges: Challenges,
+    pub pressure: Pressure,
+    pub repeaters: Repeaters,
 }
 
 #[derive(Zeroable)]
@@ -130,4 +173,6 @@ pub struct Control {
     /// a socket lookup.
     pub flows_are_complete: Word,
     pub capture: CaptureOrder,
+    /// Each total has a cache line to itself.
+    rest_of_cache_line: [u64; 7],
 }

@@ -15,11 +15,12 @@ pub const LONGEST_TICK: Time = 10 * MILLISECOND;
 pub const BEATS_A_SECOND: u64 = 16;
 pub const BEAT: Time = SECOND / BEATS_A_SECOND;
 
-/// A reading of the clock. Dividing is slow, so it comes with its whole beats and seconds.
+/// A reading of the clock. Dividing is slow, so it comes with its whole milliseconds, beats and seconds.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Now {
     pub time: Time,
+    pub millisecond: u64,
     pub beat: u64,
     pub second: u64,
 }
@@ -28,6 +29,6 @@ impl From<Time> for Now {
     #[inline(always)]
     fn from(time: Time) -> Self {
         let beat = time / BEAT;
-        Self { time, beat, second: beat / BEATS_A_SECOND }
+        Self { time, millisecond: time / MILLISECOND, beat, second: beat / BEATS_A_SECOND }
     }
 }

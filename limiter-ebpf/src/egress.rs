@@ -2,7 +2,7 @@
 
 use crate::{
     frame::{HAS_ETHERNET, header_between},
-    maps::{self, CPUS, Maps, policy_in_force},
+    maps::{CPUS, Maps},
 };
 use aya_ebpf::{
     bindings::{__sk_buff, TC_ACT_UNSPEC},
@@ -40,12 +40,13 @@ pub fn limiter_flows(ctx: TcContext) -> i32 {
 /// Most packets need no call.
 #[inline(always)]
 fn note_departure(ctx: &TcContext) -> Option<()> {
-    let (skb, policy) = (ctx.skb.skb, policy_in_force()?);
+    let maps = Maps::get()?;
+    let (skb, policy) = (ctx.skb.skb, maps.policy_in_force()?);
     // SAFETY: the value belongs to this CPU, which finishes one outgoing packet before it takes the next.
     let Departure { tick, now, packet } = unsafe { &mut (*CPUS.get_ptr_mut(0)?).departure };
-    if *tick != maps::tick() {
+    if *tick != maps.tick() {
         cold_path();
-        (*tick, *now) = (maps::tick(), Maps.precise_time().into());
+        (*tick, *now) = (maps.tick(), maps.precise_time().into());
     }
     packet.read(&Outgoing(skb), ctx.len());
     // The rest reads the packet back from the map, where its many forms are one to the verifier.
@@ -56,7 +57,7 @@ fn note_departure(ctx: &TcContext) -> Option<()> {
         learn_from(packet, policy, now, skb);
         read_outgoing_tunnel(packet, &policy.tunnels, skb);
     }
-    if !departures::is_routine(packet, &Outgoing(skb), policy, &Maps, now) {
+    if !departures::is_routine(packet, &Outgoing(skb), policy, &maps, now) {
         learn_from(packet, policy, now, skb);
         if packet.kind == kind::TCP {
             follow_answers(packet, policy, now, skb);
@@ -75,12 +76,15 @@ fn read_outgoing_tunnel(packet: &mut Packet, tunnels: &Tunnels, skb: *mut __sk_b
 fn learn_from(packet: &Packet, policy: &Policy, now: &Now, skb: *mut __sk_buff) -> bool {
     // SAFETY: `skb` is this program's own context.
     let is_forwarded = unsafe { (*skb).ingress_ifindex } != 0;
-    conversations::learn(packet, &Outgoing(skb), is_forwarded, policy, &Maps, now).is_some()
+    let learn =
+        |maps| conversations::learn(packet, &Outgoing(skb), is_forwarded, policy, &maps, now);
+    Maps::get().and_then(learn).is_some()
 }
 
 #[verified_once]
 fn follow_answers(packet: &Packet, policy: &Policy, now: &Now, skb: *mut __sk_buff) -> bool {
-    requests::note_outgoing(packet, &Outgoing(skb), policy, &Maps, now).is_some()
+    let follow = |maps| requests::note_outgoing(packet, &Outgoing(skb), policy, &maps, now);
+    Maps::get().and_then(follow).is_some()
 }
 
 /// The stack keeps the headers of what it sends in the first buffer.

@@ -1,6 +1,6 @@
 //! The frame as XDP hands it over: in one buffer, or spread over several.
 
-use crate::{cookie, maps::CONTROL, socket};
+use crate::{cookie, socket};
 use aya_ebpf::{
     Global,
     bindings::xdp_md,
@@ -36,6 +36,7 @@ pub static HAS_ETHERNET: Global<u8> = Global::new(1);
 #[unsafe(no_mangle)]
 static IS_GENERIC: Global<u8> = Global::new(0);
 
+const ETHERNET: usize = 14;
 /// The verifier needs a bound on offsets. No header chain that the parser follows is longer.
 const OFFSET_MASK: u32 = 0x7fff;
 /// A shorter first buffer was not cut for lack of room.
@@ -100,10 +101,31 @@ impl XdpFrame {
         let link_len = u32::from(*link_len);
         let growth = (link_len + outer.len + packet.len) as i32 - frame_len as i32;
         // SAFETY: no pointer into the frame is held.
-        (growth <= 0 && unsafe { bpf_xdp_adjust_tail(self.0, growth) } == 0)
-            && self.store(0, link, link_len)
-            && (outer.len == 0 || self.store(link_len, &mut outer.bytes, outer.len))
-            && self.store(link_len + outer.len, &mut packet.bytes, packet.len)
+        let fits = growth == 0 || growth < 0 && unsafe { bpf_xdp_adjust_tail(self.0, growth) } == 0;
+        let is_bare = link_len == ETHERNET as u32 && outer.len == 0;
+        let in_place = || match packet.len {
+            40 => self.write::<40>(link, &packet.bytes),
+            60 => self.write::<60>(link, &packet.bytes),
+            _ => None,
+        };
+        fits && (is_bare && in_place().is_some()
+            || self.store(0, link, link_len)
+                && (outer.len == 0 || self.store(link_len, &mut outer.bytes, outer.len))
+                && self.store(link_len + outer.len, &mut packet.bytes, packet.len))
+    }
+
+    /// Writes an untagged frame with a packet of `N` bytes, such as a bare TCP segment, without a call.
+    #[inline(always)]
+    fn write<const N: usize>(self, link: &[u8], packet: &[u8]) -> Option<()> {
+        let ctx = XdpContext::new(self.0);
+        let (start, link, packet) = (ctx.data(), link.first_chunk()?, packet.first_chunk()?);
+        (start + ETHERNET + N <= ctx.data_end()).then_some(())?;
+        // SAFETY: the first buffer holds so many bytes, and no header is borrowed.
+        unsafe {
+            (start as *mut [u8; ETHERNET]).write(*link);
+            ((start + ETHERNET) as *mut [u8; N]).write(*packet);
+        }
+        Some(())
     }
 
     /// Gives a UDP header the length one. The checksum takes up the difference, so that the sum of a
@@ -177,8 +199,8 @@ impl Received for XdpFrame {
     }
 
     #[inline(always)]
-    fn needs_sockets(&self) -> bool {
-        CONTROL.get(0).is_some_and(|control| control.flows_are_complete.get() == 0)
+    fn has_sockets(&self) -> bool {
+        true
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! Reads the kernel's own structures, at the offsets that the daemon has found. A read cannot fault,
 //! and gives zero if it fails.
 
-use crate::{frame::Copied, maps::PRESSURE};
+use crate::{frame::Copied, maps::Maps};
 use aya_ebpf::{Global, helpers::generated::bpf_probe_read_kernel};
 use core::ops::Deref;
 use limiter_common::{
@@ -18,8 +18,8 @@ static MAY_READ_KERNEL: Global<u8> = Global::new(0);
 #[inline(always)]
 pub fn field<T: Default + Into<u64>>(owner: u64, offset: Fact) -> u64 {
     let mut value = T::default();
-    if let Some(pressure) = PRESSURE.get(0).filter(|_| MAY_READ_KERNEL.load() != 0) {
-        let from = (owner + pressure.layout.get(offset)) as *const _;
+    if let Some(maps) = Maps::get().filter(|_| MAY_READ_KERNEL.load() != 0) {
+        let from = (owner + maps.pressure().layout.get(offset)) as *const _;
         // SAFETY: the helper writes as many bytes as `value` has, and any bytes are an integer.
         unsafe { bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, from) };
     }

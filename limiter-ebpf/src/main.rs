@@ -41,11 +41,11 @@ use limiter_common::{
     outcome::{Action, Count},
     policy::Policy,
     proof, requests,
-    tables::{Control, Tables},
+    tables::Tables,
     wire::packet::Packet,
 };
 use limiter_macros::verified_once;
-use maps::{CONTROL, COUNTER_SLOT, COUNTERS, CPUS, ENTRY, MISSED, Maps, POLICIES, TAIL_CALLS};
+use maps::{COUNTER_SLOT, COUNTERS, CPUS, ENTRY, MISSED, Maps, POLICIES, TAIL_CALLS};
 
 const SECONDS_BETWEEN_WARNINGS: u64 = 600;
 
@@ -84,13 +84,13 @@ pub fn filter(ctx: XdpContext) -> u32 {
 
 #[inline(always)]
 fn try_filter(ctx: &XdpContext) -> Option<u32> {
-    let (cpu, control) = (this_cpu()?, CONTROL.get(0)?);
+    let (cpu, maps) = (this_cpu()?, Maps::get()?);
     // Reading the clock costs more than the rest of a decision, so it is read once a tick.
-    if maps::tick() != cpu.tick {
+    if maps.tick() != cpu.tick {
         cold_path();
-        begin_tick(ctx, cpu);
+        begin_tick(ctx, maps, cpu);
     }
-    cpu.generation = control.generation.get();
+    cpu.generation = maps.control().generation.get();
     let policy = policy_of(cpu)?;
     let frame = XdpFrame(ctx.ctx);
     frame.read(&mut cpu.packet, &policy.tunnels);
@@ -98,14 +98,14 @@ fn try_filter(ctx: &XdpContext) -> Option<u32> {
     let action = go_short_way(
         &mut cpu.local,
         #[inline(always)]
-        |step, local| take_step(step, &cpu.packet, &frame, policy, &Maps, local),
+        |step, local| take_step(step, &cpu.packet, &frame, policy, &maps, local),
     );
     if action == Action::GoOn {
         tail_call(ctx, Callee::LongWay);
         cpu.counter_slot = 0;
         return None;
     }
-    Some(carry_out(action, ctx, control, policy, cpu))
+    Some(carry_out(action, ctx, maps, policy, cpu))
 }
 
 #[xdp(frags)]
@@ -117,7 +117,7 @@ pub fn long_way(ctx: XdpContext) -> u32 {
 /// Each step is a function here, which the verifier checks once and whose stack no other shares.
 #[inline(always)]
 fn try_long_way(ctx: &XdpContext) -> Option<u32> {
-    let (cpu, control) = (this_cpu()?, CONTROL.get(0)?);
+    let (cpu, maps) = (this_cpu()?, Maps::get()?);
     let (policy, packet, context) = (policy_of(cpu)?, &cpu.packet, ctx.ctx);
     let action = go_long_way(
         &mut cpu.local,
@@ -133,7 +133,7 @@ fn try_long_way(ctx: &XdpContext) -> Option<u32> {
             Step::NotePassage => note_passage(context, packet, policy, local),
         },
     );
-    Some(carry_out(action, ctx, control, policy, cpu))
+    Some(carry_out(action, ctx, maps, policy, cpu))
 }
 
 macro_rules! steps {
@@ -142,7 +142,8 @@ macro_rules! steps {
         fn $function(ctx: *mut xdp_md, packet: &Packet, policy: &Policy, cpu: &mut Local) -> Action {
             // If a step did not use the context, callers would pass rubbish, which the verifier refuses.
             black_box(ctx);
-            take_step(Step::$step, packet, &XdpFrame(ctx), policy, &Maps, cpu)
+            let Some(maps) = Maps::get() else { return Action::Pass };
+            take_step(Step::$step, packet, &XdpFrame(ctx), policy, &maps, cpu)
         }
     )*};
 }
@@ -157,15 +158,9 @@ steps!(
 );
 
 #[inline(always)]
-fn carry_out(
-    action: Action,
-    ctx: &XdpContext,
-    control: &Control,
-    policy: &Policy,
-    cpu: &mut Cpu,
-) -> u32 {
+fn carry_out(action: Action, ctx: &XdpContext, maps: Maps, policy: &Policy, cpu: &mut Cpu) -> u32 {
     count(cpu);
-    sampling::offer(XdpFrame(ctx.ctx), control, policy, cpu);
+    sampling::offer(XdpFrame(ctx.ctx), maps.control(), policy, cpu);
     match action {
         Action::Drop => return XDP_DROP,
         Action::Challenge | Action::Reject => {
@@ -189,8 +184,9 @@ fn carry_out(
 pub fn follow(ctx: XdpContext) -> u32 {
     if let Some(cpu) = this_cpu()
         && let Some(policy) = policy_of(cpu)
+        && let Some(maps) = Maps::get()
     {
-        requests::note_incoming(&cpu.packet, &XdpFrame(ctx.ctx), policy, &Maps, &mut cpu.local);
+        requests::note_incoming(&cpu.packet, &XdpFrame(ctx.ctx), policy, &maps, &mut cpu.local);
     }
     hand_on(&ctx)
 }
@@ -215,8 +211,8 @@ fn count(cpu: &mut Cpu) -> Option<()> {
 #[xdp(frags)]
 pub fn challenge(ctx: XdpContext) -> u32 {
     let (frame, Some(cpu)) = (XdpFrame(ctx.ctx), this_cpu()) else { return XDP_DROP };
-    let is_sent = policy_of(cpu).is_some_and(|policy| {
-        proof::challenge::prepare(&cpu.packet, &frame, policy, &Maps, &mut cpu.local)
+    let is_sent = policy_of(cpu).zip(Maps::get()).is_some_and(|(policy, maps)| {
+        proof::challenge::prepare(&cpu.packet, &frame, policy, &maps, &mut cpu.local)
     }) && frame.replace_with(&mut cpu.local.reply, cpu.packet.frame_len);
     if is_sent { XDP_TX } else { XDP_DROP }
 }
@@ -224,8 +220,8 @@ pub fn challenge(ctx: XdpContext) -> u32 {
 #[xdp(frags)]
 pub fn reject(ctx: XdpContext) -> u32 {
     let (frame, Some(cpu)) = (XdpFrame(ctx.ctx), this_cpu()) else { return XDP_DROP };
-    let is_sent = policy_of(cpu).is_some_and(|policy| {
-        limiter_common::reject::prepare(&cpu.packet, &frame, policy, &Maps, &mut cpu.local)
+    let is_sent = policy_of(cpu).zip(Maps::get()).is_some_and(|(policy, maps)| {
+        limiter_common::reject::prepare(&cpu.packet, &frame, policy, &maps, &mut cpu.local)
     }) && frame.replace_with(&mut cpu.local.reply, cpu.packet.frame_len);
     cpu.replies_sent += u64::from(is_sent);
     if is_sent { XDP_TX } else { XDP_DROP }
@@ -261,9 +257,9 @@ fn count_missed_call() {
 }
 
 #[inline(never)]
-fn begin_tick(ctx: &XdpContext, cpu: &mut Cpu) {
-    cpu.tick = maps::tick();
-    cpu.local.now = Maps.precise_time().into();
+fn begin_tick(ctx: &XdpContext, maps: Maps, cpu: &mut Cpu) {
+    cpu.tick = maps.tick();
+    cpu.local.now = maps.precise_time().into();
     cpu.local.socket_checks = 0;
     cpu.sampler.relax(cpu.local.now.time);
     if cpu.local.evictions != cpu.evictions_told && cpu.local.now.second >= cpu.quiet_until {

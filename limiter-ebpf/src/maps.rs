@@ -25,10 +25,9 @@ use limiter_common::{
     sample::{SAMPLE_RING_BYTES, Sample},
     shedding::Shedding,
     state::{
+        backlog::Backlog,
         ban::{BanKey, MAX_BANS},
-        challenges::Challenges,
         flows::FlowSet,
-        hint::{Line, SETS_PER_HINT_WORD},
         known::KnownSet,
         notes::Notes,
         returning::{CLIENT_SETS, ClientSet},
@@ -36,7 +35,7 @@ use limiter_common::{
         udp_port::UdpPort,
         usage::{USAGE_RING_BYTES, Used},
     },
-    tables::{Control, Tables, Totals},
+    tables::{Control, Shared, Tables},
     time::{NANOSECOND, Time},
     word::Word,
 };
@@ -49,7 +48,7 @@ pub const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
 const ANY_SIZE: usize = BPF_F_INNER_MAP as usize;
 
 #[btf_map]
-pub static CONTROL: Array<Control, 1, MAPPED> = Array::new();
+static SHARED: Array<Shared, 1, MAPPED> = Array::new();
 #[btf_map]
 pub static POLICIES: Array<Policy, 2, MAPPED> = Array::new();
 /// One slot for each generation, and one that user space writes only to wait for running packets.
@@ -72,15 +71,9 @@ static CONNECTIONS: Array<ConnectionSet, { CONNECTION_SETS as usize }, MAPPED> =
 #[btf_map]
 static CLIENTS: Array<ClientSet, { CLIENT_SETS as usize }, MAPPED> = Array::new();
 #[btf_map]
-static TOTALS: Array<Totals, 1, MAPPED> = Array::new();
-#[btf_map]
-static CHALLENGES: Array<Challenges, 1, MAPPED> = Array::new();
-#[btf_map]
 static SHEDDING: Array<Shedding, { RULE_IDS + 1 }, MAPPED> = Array::new();
 #[btf_map]
 static NOTES: Array<Notes, 1> = Array::new();
-#[btf_map]
-pub static PRESSURE: Array<Pressure, 1, MAPPED> = Array::new();
 #[btf_map]
 static BANS: HashMap<BanKey, Time, MAX_BANS> = HashMap::new();
 #[btf_map]
@@ -110,38 +103,53 @@ pub static ENTRY: ProgramArray<1> = ProgramArray::new();
 #[unsafe(no_mangle)]
 pub static COUNTER_SLOT: Global<u32> = Global::new(0);
 
-/// Makes the program take its time from `CONTROL`, so that tests are exact and need not wait.
+/// Makes the program take its time from `Control::clock`, so that tests are exact and need not wait.
 #[unsafe(no_mangle)]
 static SUPPLIED_CLOCK: Global<u8> = Global::new(0);
 
-#[inline(always)]
-fn supplied_nanoseconds() -> Option<u64> {
-    if SUPPLIED_CLOCK.load() == 0 {
-        return None;
+#[derive(Clone, Copy)]
+pub struct Maps(&'static Shared);
+
+impl Maps {
+    #[inline(always)]
+    pub fn get() -> Option<Self> {
+        SHARED.get(0).map(Self)
     }
-    Some(CONTROL.get(0)?.clock.get())
-}
 
-/// A cheap value that changes at least every [`LONGEST_TICK`](limiter_common::time::LONGEST_TICK).
-#[inline(always)]
-pub fn tick() -> u64 {
-    // SAFETY: the helper has no preconditions.
-    supplied_nanoseconds().unwrap_or_else(|| unsafe { bpf_jiffies64() })
-}
+    #[inline(always)]
+    pub fn control(self) -> &'static Control {
+        &self.0.control
+    }
 
-/// For the programs that decide nothing, and so need no one policy throughout.
-#[inline(always)]
-pub fn policy_in_force() -> Option<&'static Policy> {
-    POLICIES.get(CONTROL.get(0)?.generation.get() as u32 % 2)
-}
+    #[inline(always)]
+    pub fn pressure(self) -> &'static Pressure {
+        &self.0.pressure
+    }
 
-pub struct Maps;
+    #[inline(always)]
+    fn supplied_nanoseconds(self) -> Option<u64> {
+        (SUPPLIED_CLOCK.load() != 0).then(|| self.control().clock.get())
+    }
+
+    /// A cheap value that changes at least every [`LONGEST_TICK`](limiter_common::time::LONGEST_TICK).
+    #[inline(always)]
+    pub fn tick(self) -> u64 {
+        // SAFETY: the helper has no preconditions.
+        self.supplied_nanoseconds().unwrap_or_else(|| unsafe { bpf_jiffies64() })
+    }
+
+    /// For the programs that decide nothing, and so need no one policy throughout.
+    #[inline(always)]
+    pub fn policy_in_force(self) -> Option<&'static Policy> {
+        POLICIES.get(self.control().generation.get() as u32 % 2)
+    }
+}
 
 impl Tables for Maps {
     #[inline(always)]
     fn precise_time(&self) -> Time {
         // SAFETY: the helper has no preconditions.
-        NANOSECOND * supplied_nanoseconds().unwrap_or_else(|| unsafe { bpf_ktime_get_ns() })
+        NANOSECOND * self.supplied_nanoseconds().unwrap_or_else(|| unsafe { bpf_ktime_get_ns() })
     }
 
     #[inline(always)]
@@ -150,13 +158,23 @@ impl Tables for Maps {
     }
 
     #[inline(always)]
-    fn known_line(&self, index: u32) -> Option<Line<'_, KnownSet>> {
-        Some(Line::new(KNOWN.get(index)?, HINTS.get(index / SETS_PER_HINT_WORD)?, index))
+    fn known_set(&self, index: u32) -> Option<&KnownSet> {
+        KNOWN.get(index)
     }
 
     #[inline(always)]
-    fn flow_line(&self, index: u32) -> Option<Line<'_, FlowSet>> {
-        Some(Line::new(FLOWS.get(index)?, FLOW_HINTS.get(index / SETS_PER_HINT_WORD)?, index))
+    fn known_hints(&self, word: u32) -> Option<&Word> {
+        HINTS.get(word)
+    }
+
+    #[inline(always)]
+    fn flow_set(&self, index: u32) -> Option<&FlowSet> {
+        FLOWS.get(index)
+    }
+
+    #[inline(always)]
+    fn flow_hints(&self, word: u32) -> Option<&Word> {
+        FLOW_HINTS.get(word)
     }
 
     #[inline(always)]
@@ -175,13 +193,8 @@ impl Tables for Maps {
     }
 
     #[inline(always)]
-    fn totals(&self) -> Option<&Totals> {
-        TOTALS.get(0)
-    }
-
-    #[inline(always)]
-    fn pressure(&self) -> Option<&Pressure> {
-        PRESSURE.get(0)
+    fn shared(&self) -> &Shared {
+        self.0
     }
 
     #[inline(always)]
@@ -205,11 +218,6 @@ impl Tables for Maps {
     }
 
     #[inline(always)]
-    fn challenges(&self) -> Option<&Challenges> {
-        CHALLENGES.get(0)
-    }
-
-    #[inline(always)]
     fn shedding(&self, rule: RuleId) -> Option<&Shedding> {
         SHEDDING.get(rule.0)
     }
@@ -229,7 +237,7 @@ impl Tables for Maps {
 
     #[inline(always)]
     fn bulk_cell(&self, policy: &Policy, index: u32) -> Option<&Cell> {
-        BULK.get_value(policy.bulk_slot, &index)
+        bulk_cell(policy, index)
     }
 
     #[inline(always)]
@@ -237,6 +245,11 @@ impl Tables for Maps {
         let mut listing = Listing::default();
         look_up_in_lists(policy, address, &mut listing);
         listing
+    }
+
+    #[inline(always)]
+    fn catch_up(&self, policy: &Policy, backlog: &mut Backlog, now: Time) {
+        catch_up_on_notes(policy, backlog, now);
     }
 
     #[inline(always)]
@@ -256,8 +269,20 @@ impl Tables for Maps {
     }
 }
 
+#[inline(always)]
+fn bulk_cell(policy: &Policy, index: u32) -> Option<&'static Cell> {
+    BULK.get_value(policy.bulk_slot, &index)
+}
+
 #[verified_once]
 fn look_up_in_lists(policy: &Policy, address: &Address, listing: &mut Listing) -> bool {
-    *listing = policy.listing(*address, |index| Maps.bulk_cell(policy, index));
+    *listing = policy.listing(*address, |index| bulk_cell(policy, index));
+    true
+}
+
+#[verified_once]
+fn catch_up_on_notes(policy: &Policy, backlog: &mut Backlog, now: Time) -> bool {
+    let Some(maps) = Maps::get() else { return false };
+    backlog.catch_up(|key| maps.notes_of(policy, key), &maps.0.repeaters, now);
     true
 }

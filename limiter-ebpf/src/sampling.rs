@@ -2,7 +2,7 @@
 
 use crate::{
     frame::XdpFrame,
-    maps::{CONTROL, Maps, QUIETLY, SAMPLES},
+    maps::{Maps, QUIETLY, SAMPLES},
 };
 use aya_ebpf::{bindings::xdp_md, programs::XdpContext};
 use core::hint::cold_path;
@@ -27,7 +27,8 @@ pub fn offer(frame: XdpFrame, control: &Control, policy: &Policy, cpu: &mut Cpu)
 
 #[verified_once]
 fn sample(ctx: *mut xdp_md, policy: &Policy, cpu: &mut Cpu, is_picked: u64) -> bool {
-    let Some(control) = CONTROL.get(0) else { return false };
+    let Some(maps) = Maps::get() else { return false };
+    let control = maps.control();
     let (frame, packet, now, quota) =
         (XdpFrame(ctx), &cpu.packet, &cpu.local.now, control.sample_quota.get());
     let outcome = cpu.local.sender.outcome;
@@ -41,12 +42,12 @@ fn sample(ctx: *mut xdp_md, policy: &Policy, cpu: &mut Cpu, is_picked: u64) -> b
         0 => return false,
         _ => cpu.sampler.take(quota, now.time),
     };
-    let conversation = conversations::of(packet, &frame, policy, &Maps, now);
+    let conversation = conversations::of(packet, &frame, policy, &maps, now);
     // The ring is full only while no daemon reads it.
     let Some(mut entry) = SAMPLES.reserve(0) else { return false };
     // SAFETY: the record is reserved for us. It is plain integers, for which any bytes will do.
     let record = unsafe { entry.assume_init_mut() };
-    record.time = if weight == 0 { Maps.precise_time() } else { now.time };
+    record.time = if weight == 0 { maps.precise_time() } else { now.time };
     record.outcome = outcome;
     record.weight = weight;
     record.segments = packet.segments;

@@ -6,7 +6,7 @@
 
 use crate::{
     kernel::{self, InKernel, field},
-    maps::{CPUS, Maps, PRESSURE, policy_in_force},
+    maps::{CPUS, Maps},
 };
 use aya_ebpf::{
     btf_maps::PerCpuArray,
@@ -42,7 +42,8 @@ pub fn limiter_polls(ctx: RawTracePointContext) -> i32 {
 
 #[raw_tracepoint(tracepoint = "kfree_skb")]
 pub fn limiter_losses(ctx: RawTracePointContext) -> i32 {
-    let (Some(pressure), reason) = (PRESSURE.get(0), u64::from(ctx.arg::<u32>(2))) else {
+    let (Some(pressure), reason) = (Maps::get().map(Maps::pressure), u64::from(ctx.arg::<u32>(2)))
+    else {
         return 0;
     };
     let lacks_memory = reason == pressure.layout.get(Fact::UdpMemoryIsFull);
@@ -56,7 +57,7 @@ pub fn limiter_losses(ctx: RawTracePointContext) -> i32 {
 pub fn limiter_sockets(ctx: RawTracePointContext) -> i32 {
     if ctx.arg::<i32>(0) == ENOMEM
         && let Some(loss) = note_socket(ctx.arg(1))
-        && PRESSURE.get(0).is_some_and(|it| it.layout.get(Fact::SocketComesFirst) == 0)
+        && Maps::get().is_some_and(|it| it.pressure().layout.get(Fact::SocketComesFirst) == 0)
     {
         join(loss);
         loss.socket.name = 0;
@@ -82,8 +83,8 @@ fn halves() -> Option<&'static mut Loss> {
 
 #[inline(always)]
 fn note_packet(skb: u64, lacks_memory: bool) -> Option<()> {
-    let (loss, pressure, policy) = (halves()?, PRESSURE.get(0)?, policy_in_force()?);
-    let now = Maps.precise_time();
+    let (loss, maps) = (halves()?, Maps::get()?);
+    let (pressure, policy, now) = (maps.pressure(), maps.policy_in_force()?, maps.precise_time());
     if core::mem::take(&mut loss.namespace) != 0 {
         note_helpless(Helpless::NoSocket, loss, pressure, policy, now);
     }
@@ -110,7 +111,8 @@ fn note_socket(address: u64) -> Option<&'static mut Loss> {
 #[inline(always)]
 fn join(loss: &mut Loss) -> Option<()> {
     (loss.namespace != 0 && loss.socket.port() == loss.packet.destination_port).then_some(())?;
-    note_loss(loss, PRESSURE.get(0)?, policy_in_force()?, Maps.precise_time());
+    let maps = Maps::get()?;
+    note_loss(loss, maps.pressure(), maps.policy_in_force()?, maps.precise_time());
     (loss.namespace, loss.socket.name) = (0, 0);
     Some(())
 }

@@ -40,6 +40,9 @@ pub struct Rule {
     pub drops: Flag,
     /// Zero for no limit.
     pub max_connections: u32,
+    /// Set if a refusal by `per-source` depends on nothing but the source and the total of packets.
+    pub repeats_refusals: Flag,
+    pub padding: u32,
     pub connections_salt: Salt,
     pub per_source: Budget,
     pub total: Budget,

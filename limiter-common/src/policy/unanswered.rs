@@ -24,16 +24,21 @@ impl Unanswered {
         // What goes back through a tunnel needs no route of this host.
         let as_source = if packet.wrapping.wraps_replies == 0 { Self::AS_SOURCE } else { 0 };
         matches!(packet.kind, kind::TCP_SYN | kind::UDP)
-            && may_be_end(self, &packet.source, as_source)
-            && may_be_end(self, &packet.destination, Self::AS_DESTINATION)
+            && self.may_be_end(&packet.source, as_source)
+            && self.may_be_end(&packet.destination, Self::AS_DESTINATION)
+    }
+
+    #[inline(always)]
+    fn may_be_end(&self, address: &Address, end: u64) -> bool {
+        let is_unicast = match address.is_v4() {
+            true => matches!((address.low >> 24) as u8, 1..=126 | 128..=223),
+            false => address.high != 0 && address.high >> 56 != 0xff,
+        };
+        is_unicast && !(self.0.may_list(*address) && is_unanswered(self, address, end))
     }
 }
 
 #[verified_once]
-fn may_be_end(unanswered: &Unanswered, address: &Address, end: u64) -> bool {
-    let is_unicast = match address.is_v4() {
-        true => matches!((address.low >> 24) as u8, 1..=126 | 128..=223),
-        false => address.high != 0 && address.high >> 56 != 0xff,
-    };
-    is_unicast && unanswered.0.find(*address).is_none_or(|listing| listing.rules & end == 0)
+fn is_unanswered(unanswered: &Unanswered, address: &Address, end: u64) -> bool {
+    unanswered.0.find(*address).is_some_and(|listing| listing.rules & end != 0)
 }

@@ -1,6 +1,6 @@
 //! Who gives way when room is short.
 
-use crate::{opaque::opaque, state::standing::Visitor};
+use crate::{flag::Flag, opaque::opaque, state::standing::Visitor};
 use bytemuck::{Pod, Zeroable};
 
 /// The lowest gives way first. It is a number, since the verifier would follow each case of an enum.
@@ -51,6 +51,17 @@ impl Rank {
     pub fn index(self) -> usize {
         opaque(self.0).min(Self::COUNT - 1)
     }
+}
+
+/// A packet's rank, and what had no room for it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Want {
+    pub rank: Rank,
+    /// The `WatchLink` of the socket that had none, or zero.
+    pub watch: u32,
+    pub on_cpu: Flag,
+    pub in_conntrack: Flag,
 }
 
 /// Packets a second in one fair share. A source gets a whole number of shares.

@@ -367,13 +367,17 @@ impl Watch {
     }
 
     #[inline(always)]
-    pub fn count_refused(&self, only_reports: bool, fill: Fill, lot: u32) {
+    pub fn count_refused(&self, lot: u32) {
         let weight = weight::<32>(self.counts.refused.get(), lot);
         if weight != 0 {
             self.counts.refused.add(weight);
-            self.memory.only_reports.change(only_reports.into());
-            self.counts.refused_at.change(self.counts.refused_at.get() | fill.socket_bit());
         }
+    }
+
+    #[inline(always)]
+    pub fn note_refusal(&self, only_reports: bool, fill: Fill) {
+        self.memory.only_reports.change(only_reports.into());
+        self.counts.refused_at.change(self.counts.refused_at.get() | fill.socket_bit());
     }
 
     #[inline(always)]

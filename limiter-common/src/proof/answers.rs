@@ -51,7 +51,7 @@ fn find(
     tables: &impl Tables,
     cpu: &mut Local,
 ) -> Option<Challenge> {
-    let (challenges, now) = (tables.challenges()?, &cpu.now);
+    let (challenges, now) = (&tables.shared().challenges, &cpu.now);
     if packet.tcp_flags as u8 & RST != 0 {
         challenges.resets.is_due(now).then_some(())?;
         let attempt = challenges.secrets.check(packet, packet.sequence(frame), now)?;
@@ -59,29 +59,28 @@ fn find(
         challenges.tickets.renew(now);
         return Some(Challenge::TcpReset);
     }
-    let flow = conversations::find(packet, policy, tables);
+    // Nearly all packets that pass leave here.
+    let known = tables.hinted_known(policy, cpu.sender.source).and_then(|it| tables.known_set(it));
+    if packet.tcp_flags as u8 & (SYN | ACK) != ACK
+        || known.is_some_and(|set| set.peek(cpu.sender.source, now).has_fresh_proof(now))
+    {
+        return None;
+    }
+    let key = conversations::key_of(packet, policy);
+    let flow = tables.hinted_flows(policy, key.begun);
     let awaits_cookie = challenges.cookies.is_due(now);
-    let may_ask_kernel = frame.needs_sockets() && cpu.socket_checks < SOCKET_CHECKS;
-    if flow.is_none() && !awaits_cookie && !may_ask_kernel
-        || packet.tcp_flags as u8 & (SYN | ACK) != ACK
-    {
-        return None;
-    }
-    let line = tables.known(policy, cpu.sender.source)?;
-    if line
-        .if_hinted(cpu.sender.source)
-        .is_some_and(|set| known::has_fresh_proof(set, now, cpu.sender.source.0))
-    {
-        return None;
-    }
+    let may_ask_kernel = tables.needs_sockets(frame) && cpu.socket_checks < SOCKET_CHECKS;
+    (flow.is_some() || awaits_cookie || may_ask_kernel).then_some(())?;
     cold_path();
     let returns_cookie = awaits_cookie && frame.returns_cookie(packet, &mut cpu.reply);
     let has_handshake =
-        |(set, key)| flows::has_handshake(set, &key, packet.acknowledged(frame), now.second);
+        |set| flows::has_handshake(set, &key, packet.acknowledged(frame), now.second);
     if !returns_cookie && !flow.is_some_and(has_handshake) {
-        cpu.socket_checks += 1;
-        (may_ask_kernel && frame.has_completed_handshake(packet)).then_some(())?;
+        (may_ask_kernel && cpu.may_look_up_socket() && frame.has_completed_handshake(packet))
+            .then_some(())?;
     }
+    let line = tables.known(policy, cpu.sender.source)?;
+    let now = &cpu.now;
     let is_news = known::prove(line.set, now, cpu.sender.source.0);
     line.hint(cpu.sender.source, now);
     match returns_cookie {

@@ -34,14 +34,17 @@ pub fn prepare(
     tables: &impl Tables,
     cpu: &mut Local,
 ) -> bool {
-    let Some(challenges) = tables.challenges() else { return false };
+    let challenges = &tables.shared().challenges;
     let (rule, rate) = (policy.rule(cpu.rule, cpu.now.time), &policy.challenge_rate);
     let is_sent = frame.takes_replies()
         && challenges.sent.has_room(rate, &Demand::ONE_PACKET, &cpu.challenge_lease, &cpu.now)
         && (packet.kind == kind::UDP || may_find_listener(packet, frame, policy, tables, cpu))
         && take_for_recipient(packet, rule, challenges, policy, tables, cpu)
         && policy.unanswered.may_answer(packet)
-        && cpu.reply.copy_request(packet, frame)
+        && match packet.kind == kind::UDP || rule.challenge() == Challenge::SynCookie {
+            true => cpu.reply.copy_request(packet, frame),
+            false => cpu.reply.copy_syn(packet, frame),
+        }
         && make(rule.challenge(), packet, frame, challenges, cpu)
         && cpu.reply.wrap(packet, frame)
         && challenges.sent.take(rate, &Demand::ONE_PACKET, &mut cpu.challenge_lease, &cpu.now);
@@ -59,11 +62,11 @@ pub fn may_find_listener(
     tables: &impl Tables,
     cpu: &mut Local,
 ) -> bool {
-    let Some(services) = tables.pressure().map(|it| &it.services) else { return true };
+    let services = &tables.shared().pressure.services;
     // Unanswered SYNs show a closed port only if its SYN-ACKs would leave past this filter.
     let would_see_answer = || {
         let any_port = ServiceId::any_port(policy.hash(packet.destination));
-        services.is_endpoint.get() != 0 && !frame.needs_sockets()
+        services.is_endpoint.get() != 0 && !tables.needs_sockets(frame)
             || services.syns(any_port, cpu.now.second) == Syns::Answered
     };
     match services.syns(ServiceId::of(packet, policy), cpu.now.second) {

@@ -28,7 +28,9 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             }
         };
         // Only a refused packet pays for finding its conversation.
-        let taken = match self.conversation(&cpu.now) {
+        let conversation = self.conversation(&cpu.now);
+        cpu.sender.conversation = conversation as u32;
+        let taken = match conversation {
             Conversation::None => return Err(refusal),
             // A forged packet can make this host reply, so an answered flow is let off `per-source` only.
             Conversation::Answered if refusal != Reason::PerSource => return Err(refusal),

@@ -3,7 +3,6 @@
 mod budgets;
 mod passage;
 mod pressure;
-mod repeating;
 mod shared;
 mod source;
 mod strangers;

@@ -20,9 +20,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     #[inline(always)]
     pub fn note_passage(&self, cpu: &mut Local) {
         cpu.refusals.passed += 1;
-        let (&Self { packet, policy, .. }, Some(pressure)) = (self, self.tables.pressure()) else {
-            return;
-        };
+        let (&Self { packet, policy, .. }, pressure) = (self, &self.tables.shared().pressure);
         if cpu.now.time < cpu.ring.ranks_until {
             cold_path();
             cpu.ring.count_passed(cpu.sender.rank);

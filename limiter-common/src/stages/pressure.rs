@@ -5,8 +5,16 @@ use crate::{
     conversations,
     cpu::Local,
     policy::rule::Overload,
-    pressure::{Pressure, kernel::Fill, look::look, rank::Rank, services::ServiceId, watch::Watch},
+    pressure::{
+        Pressure,
+        kernel::Fill,
+        look::look,
+        rank::{Rank, Want},
+        services::ServiceId,
+        watch::Watch,
+    },
     proof::challenge,
+    refusals::FLOODING,
     state::{bucket::Demand, flows::Conversation, hash::Salt, shortage::Shortage},
     tables::Tables,
     time::Time,
@@ -15,18 +23,22 @@ use crate::{
         received::Received,
     },
 };
+use bytemuck::Zeroable;
 use core::hint::{black_box, cold_path};
 
 impl<F: Received, T: Tables> Case<'_, F, T> {
     /// Says whether anything that the packet needs may be short of room, and notes its shortage.
     #[inline(always)]
     pub fn is_under_pressure(&self, cpu: &mut Local) -> bool {
-        let Some(pressure) = self.tables.pressure() else { return false };
+        let pressure = &self.tables.shared().pressure;
         let now = cpu.now.time;
         let conntrack_until = pressure.conntrack.short_until.get();
-        let latest = pressure.watched_until.get().max(conntrack_until).max(cpu.ring.ranks_until);
         let tcp_until = pressure.tcp.troubled_until.get();
-        if now >= latest.max(tcp_until) || self.policy.overload(cpu.rules()) == Overload::Off {
+        let is_calm = now >= pressure.watched_until.get()
+            && now >= cpu.ring.ranks_until
+            && now >= conntrack_until
+            && now >= tcp_until;
+        if is_calm || self.policy.overload(cpu.rules()) == Overload::Off {
             return false;
         }
         cold_path();
@@ -55,7 +67,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     /// makes the next read it from there, so the verifier sees one state for all.
     #[inline(always)]
     pub fn finds_room(&self, cpu: &mut Local) -> bool {
-        let Some(pressure) = self.tables.pressure() else { return true };
+        let pressure = &self.tables.shared().pressure;
         let mut watch = (cpu.sender.watch != 0).then(|| pressure.watch(cpu.sender.watch));
         if let Some(own) = watch {
             self.look_if_due(own, pressure, cpu);
@@ -65,11 +77,13 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         let now = cpu.now.time;
         if watch.is_none() && now >= cpu.ring.ranks_until.max(pressure.conntrack.short_until.get())
         {
+            cpu.want = Want::zeroed();
             return true;
         }
 
         let conversation =
             conversations::of(self.packet, self.frame, self.policy, self.tables, &cpu.now);
+        cpu.sender.conversation = conversation as u32;
         cpu.sender.rank = self.rank_by_standing(conversation, pressure, cpu);
         black_box(());
         cpu.lowest.for_socket = watch.map_or(Rank::ANY, |it| self.lowest_at(it, conversation, cpu));
@@ -81,13 +95,16 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         black_box(());
 
         let (rank, lowest) = (cpu.sender.rank, cpu.lowest);
+        cpu.want = Want {
+            rank,
+            watch: u32::from(rank < lowest.for_socket) * cpu.sender.watch as u32,
+            on_cpu: (rank < lowest.for_cpu).into(),
+            in_conntrack: (rank < lowest.for_conntrack).into(),
+        };
         if let Some(watch) = watch.filter(|_| rank < lowest.for_socket) {
-            watch.count_refused(self.only_reports(cpu), cpu.sender.fill, cpu.lot());
+            watch.note_refusal(self.only_reports(cpu), cpu.sender.fill);
         }
-        if now < cpu.ring.ranks_until {
-            cpu.ring.count_offered(rank, rank < lowest.for_cpu);
-        }
-        cpu.entries_refused += u64::from(rank < lowest.for_conntrack);
+        cpu.count_want(cpu.want, pressure);
         rank >= lowest.for_all()
     }
 
@@ -115,8 +132,8 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         let needy = watch.filter(|it| !it.is_filled_by(cpu.sender.source));
         let need = needy.map_or(0, |it| it.need(rank, cpu.sender.fill, cpu.lot()));
         // The share costs a cache miss, so most packets that are refused anyway do not ask it.
-        if (rank >= cpu.lowest.for_all() || need != 0) && !self.is_within_share(rank, watch, cpu) {
-            cpu.refusals.note_loud(cpu.sender.source, &cpu.now);
+        let asks = rank >= cpu.lowest.for_all() || need != 0 || cpu.refusals.streak >= FLOODING;
+        if asks && !self.is_within_share(rank, watch, cpu) {
             return rank.beyond_share();
         }
         if let Some(watch) = needy.filter(|_| need != 0) {
@@ -228,7 +245,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         let shares = watch.map_or(cpu.ring.shares(), |watch| watch.shares(rank));
         self.take_from_own(
             &self.policy.fair_share,
-            Demand::ONE_PACKET.in_tier(shares * cpu.sender.multiplier.max(1)),
+            Demand::ONE_PACKET.in_tier((shares * u64::from(cpu.sender.multiplier.max(1))) as u32),
             cpu,
         )
     }

@@ -21,8 +21,8 @@ use core::hint::cold_path;
 impl<F: Received, T: Tables> Case<'_, F, T> {
     #[inline(always)]
     fn total(&self) -> Option<&Total> {
-        let totals = self.rule.total.exists.is_set().then(|| self.tables.totals())??;
-        Some(&totals.rules[self.rule.id.index() % RULE_IDS])
+        let total = || &self.tables.shared().totals.rules[self.rule.id.index() % RULE_IDS];
+        self.rule.total.exists.is_set().then(total)
     }
 
     #[inline(always)]
@@ -60,15 +60,18 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         self.shortage().max(Shortage(cpu.sender.shortage))
     }
 
+    /// Gives nothing for a source that has no record.
+    #[inline(always)]
+    fn receive(&self, cpu: &Local) -> Option<Visitor> {
+        let index = self.tables.hinted_known(self.policy, cpu.sender.source)?;
+        let (set, shortage) = (self.tables.known_set(index)?, self.latest_shortage(cpu));
+        Some(known::receive(set, &cpu.now, cpu.sender.source.0, shortage.0).in_set(index))
+    }
+
     /// Finds how the packet stands: by its source's record, or by what the packet itself shows.
     #[inline(always)]
     pub fn find_standing(&self, cpu: &mut Local) {
-        let source = cpu.sender.source;
-        let set = self.tables.known(self.policy, source).and_then(|line| line.if_hinted(source));
-        let visitor = match set {
-            Some(set) => known::receive(set, &cpu.now, source.0, self.latest_shortage(cpu).0),
-            None => Visitor::default(),
-        };
+        let visitor = self.receive(cpu).unwrap_or_default();
         cpu.sender.visitor = match visitor.standing() {
             Standing::Stranger if self.redeems_ticket(cpu) || self.returns_cookie(cpu) => {
                 visitor.at_least(Standing::Known)
@@ -126,10 +129,11 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             || self.rule.shares_budgets.is_set()
             || taken == Taken::AdmittedAgain;
         let visitor = is_worth_it.then_some(cpu.sender.visitor)?;
-        let line = self.tables.known(self.policy, cpu.sender.source)?;
         if visitor.is_known() {
-            return visitor.counts_at().map(|way| line.set.count_packet(way));
+            let (set, way) = visitor.counts_at()?;
+            return self.tables.known_set(set).map(|set| set.count_packet(way));
         }
+        let line = self.tables.known(self.policy, cpu.sender.source)?;
         let shortage = Some(self.latest_shortage(cpu)).filter(|it| !it.is_refusing(&cpu.now))?;
         let is_shared = self.rule.shares_budgets.is_set().into();
         let news =

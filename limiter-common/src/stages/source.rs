@@ -124,7 +124,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             rule: self.rule.id,
             is_bytes: (unit == Unit::Bytes).into(),
             amount: amount as u32,
-            multiplier: cpu.sender.multiplier as u32,
+            multiplier: cpu.sender.multiplier,
         });
         Some(())
     }

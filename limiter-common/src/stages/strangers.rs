@@ -22,7 +22,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     #[inline(always)]
     pub(super) fn redeems_ticket(&self, cpu: &mut Local) -> bool {
         self.packet.kind == kind::TCP_SYN
-            && self.tables.challenges().is_some_and(|it| it.tickets.is_due(&cpu.now))
+            && self.tables.shared().challenges.tickets.is_due(&cpu.now)
             && Ticket::of(
                 cpu.sender.source,
                 Attempt::of_syn(self.packet, self.frame),
@@ -37,7 +37,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     #[inline(always)]
     pub(super) fn returns_cookie(&self, cpu: &mut Local) -> bool {
         self.packet.kind == kind::UDP
-            && self.tables.challenges().is_some_and(|it| it.server_cookies.is_due(&cpu.now))
+            && self.tables.shared().challenges.server_cookies.is_due(&cpu.now)
             && self.prove_by_cookie(cpu).is_some()
     }
 
@@ -57,7 +57,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     /// Whether the daemon sheds a flood, and the packet looks normal or is a repeat.
     #[inline(always)]
     pub(super) fn is_likely(&self, cpu: &mut Local) -> bool {
-        let total = self.tables.totals().and_then(|it| it.rules.get(self.rule.id.index()));
+        let total = self.tables.shared().totals.rules.get(self.rule.id.index());
         let sheds = total.is_some_and(|total| cpu.now.time < total.sheds_until.get());
         let Some(shedding) = sheds.then(|| self.tables.shedding(self.rule.id)).flatten() else {
             return false;
@@ -81,12 +81,17 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     #[inline(always)]
     fn note(&self, shedding: &Shedding, cpu: &mut Local) -> Option<bool> {
         (shedding.notes_repeats.is_set() && self.packet.kind == kind::UDP).then_some(())?;
-        // With random ports, each of its packets would cost a cache miss, and push a newcomer's note out.
-        (!cpu.refusals.is_loud(cpu.sender.source, &cpu.now)).then_some(())?;
         let key = notes::key(cpu.sender.source, self.packet);
-        let notes = self.tables.notes(key.index(self.policy.note_words))?;
-        cpu.sender.repeat =
-            notes::note_packet(notes, key.0, cpu.now.time, shedding.chance_of_repeats);
+        let (repeaters, now) = (&self.tables.shared().repeaters, cpu.now.time);
+        if cpu.backlog.puts_off(key, repeaters, now) {
+            if cpu.backlog.is_full() {
+                self.tables.catch_up(self.policy, &mut cpu.backlog, now);
+            }
+            return None;
+        }
+        let notes = self.tables.notes_of(self.policy, key)?;
+        cpu.sender.repeat = notes::note_packet(notes, key.0, now, shedding.chance_of_repeats);
+        cpu.backlog.learn(key, cpu.sender.repeat, repeaters);
         Some(
             cpu.sender.repeat == Repeat::ENTERS
                 || cpu.sender.repeat == Repeat::FOLLOWS && shedding.keeps_session(key),

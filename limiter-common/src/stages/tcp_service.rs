@@ -19,7 +19,6 @@ use crate::{
     requests::{Client, look_if_due},
     state::{flows::Conversation, standing::Standing},
     tables::Tables,
-    time::MILLISECOND,
     wire::{packet::kind, received::Received},
 };
 use core::hint::black_box;
@@ -42,7 +41,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         };
         let index = pressure.tcp.index_of(ServiceId::of(packet, self.policy))?;
         let service = pressure.tcp.at(index);
-        service.is_watched(cpu.now.time / MILLISECOND).then_some(())?;
+        service.is_watched(cpu.now.millisecond).then_some(())?;
         cpu.sender.note_shortage(service.note_shortage(&cpu.now));
         cpu.sender.tcp_service = u32::from(may_be_refused) * (index as u32 + 1);
         Some(())
@@ -51,9 +50,9 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     /// Gives what to do with a packet that the service has no room for.
     #[inline(always)]
     pub fn refusal_by_tcp_service(&self, cpu: &mut Local) -> Option<Action> {
-        let services = &self.tables.pressure()?.tcp;
+        let services = &self.tables.shared().pressure.tcp;
         let (service, now) =
-            (services.at(u64::from(cpu.sender.tcp_service) - 1), cpu.now.time / MILLISECOND);
+            (services.at(u64::from(cpu.sender.tcp_service) - 1), cpu.now.millisecond);
         look_if_due(services, service, now);
         let key = conversations::key_of(self.packet, self.policy).accepted;
         let set = self.tables.connections(key)?;
@@ -90,8 +89,9 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
             let opening = set.place_for(key, now).map_or(Charge::NONE, |place| {
                 events::note_refused(place, key.0, now, is_syn.into())
             });
-            if !connection.has(is::REFUSED) {
-                let pause = if is_syn { SYN_REPEATS } else { DATA_REPEATS };
+            let is_first = !connection.has(is::REFUSED);
+            let pause = u64::from(is_first) * if is_syn { SYN_REPEATS } else { DATA_REPEATS };
+            if is_first || opening != Charge::NONE {
                 client.charge_refusal(pause, is_familiar, Charge::SUMMED.and(opening));
             }
         }
@@ -136,9 +136,8 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
     }
 
     #[inline(always)]
-    pub fn note_refusal_by_tcp_service(&self, only_reports: bool, cpu: &Local) -> Option<()> {
-        let service = self.tables.pressure()?.tcp.at(u64::from(cpu.sender.tcp_service) - 1);
-        service.note_refusal(only_reports, cpu.now.time / MILLISECOND);
-        Some(())
+    pub fn note_refusal_by_tcp_service(&self, only_reports: bool, cpu: &Local) {
+        let service = self.tables.shared().pressure.tcp.at(u64::from(cpu.sender.tcp_service) - 1);
+        service.note_refusal(only_reports, cpu.now.millisecond);
     }
 }

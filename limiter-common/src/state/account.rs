@@ -138,7 +138,7 @@ impl<'a> Account<'a> {
 
     #[inline(always)]
     pub fn note_shortage(self, now: &Now, evictions: &mut Evictions) {
-        if !self.shortage().seen_since(now.beat)
+        if !self.shortage().seen_within(0, now)
             && let Some(slot) = self.set.claim(self.shortage_tag(), now.time, evictions)
         {
             Shortage::note(&slot.state, now);

@@ -104,8 +104,8 @@ impl Demand {
 
     /// Tiers scale only the per-source and per-subnet budgets.
     #[inline(always)]
-    pub fn in_tier(self, multiplier: u64) -> Self {
-        Self { multiplier: multiplier as u32, ..self }
+    pub fn in_tier(self, multiplier: u32) -> Self {
+        Self { multiplier, ..self }
     }
 }
 

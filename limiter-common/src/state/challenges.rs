@@ -9,7 +9,7 @@ use crate::{
 use bytemuck::Zeroable;
 use core::hash::Hasher;
 use limiter_macros::verified_once;
-use siphasher::sip::SipHasher24;
+use siphasher::sip::SipHasher13;
 
 /// Seconds for which one secret signs. An answer is taken in that period and in the next.
 pub const PERIOD: u64 = 4;
@@ -132,10 +132,9 @@ impl Secrets {
 #[verified_once]
 fn sign_for_period(secrets: &Secrets, packet: &Packet, attempt: u32, period: u64) -> u64 {
     let [first, second] = &secrets.0[period as usize % SECRETS];
-    let mut mac = SipHasher24::new_with_keys(first.get(), second.get());
+    let mut mac = SipHasher13::new_with_keys(first.get(), second.get());
     let Packet { source, destination, .. } = packet;
     let ports = packet.source_port << 16 | packet.destination_port;
-    mac.write_u64((period << Attempt::BITS | u64::from(attempt)) << 32 | u64::from(ports));
     if source.is_v4() {
         mac.write_u64(source.low << 32 | destination.low & 0xffff_ffff);
     } else {
@@ -144,6 +143,10 @@ fn sign_for_period(secrets: &Secrets, packet: &Packet, attempt: u32, period: u64
         mac.write_u64(destination.high);
         mac.write_u64(destination.low);
     }
+    // Seven bytes fit in the block that ends every message.
+    mac.write_u32(ports);
+    mac.write_u16((period << Attempt::BITS) as u16 | attempt as u16);
+    mac.write_u8((period >> (u16::BITS - Attempt::BITS)) as u8);
     let signature = (mac.finish() << 1 | period & 1) as u32 & u32::MAX >> Attempt::BITS;
     (attempt << (u32::BITS - Attempt::BITS) | signature).into()
 }

@@ -18,34 +18,50 @@ pub fn bit(counts: bool, hash: u64) -> u64 {
     u64::from(counts) << (hash % u64::from(HINT_BITS))
 }
 
+/// Which word holds the hint of the set at `index`.
+#[inline(always)]
+pub fn word(index: u32) -> u32 {
+    index / SETS_PER_HINT_WORD
+}
+
+#[inline(always)]
+fn shift(index: u32) -> u32 {
+    index % SETS_PER_HINT_WORD * HINT_BITS
+}
+
+/// Whether the set at `index` may hold `key`. `hints` is its [`word`].
+#[inline(always)]
+pub fn shows(hints: &Word, index: u32, key: Hash) -> bool {
+    hints.get() >> (shift(index) + key.0 as u32 % HINT_BITS) & 1 == 1
+}
+
 /// One set of a table, and its hint. Making it reads neither.
 pub struct Line<'a, S> {
     pub set: &'a S,
     hints: &'a Word,
-    shift: u32,
+    index: u32,
 }
 
 impl<'a, S: Hinted> Line<'a, S> {
-    /// `hints` is the word at `index / SETS_PER_HINT_WORD`.
+    /// `hints` is the [`word`] of `index`.
     #[inline(always)]
     pub fn new(set: &'a S, hints: &'a Word, index: u32) -> Self {
-        Self { set, hints, shift: index % SETS_PER_HINT_WORD * HINT_BITS }
+        Self { set, hints, index }
     }
 
-    /// The set, unless the hint says that it lacks `key`.
     #[inline(always)]
-    pub fn if_hinted(&self, key: Hash) -> Option<&'a S> {
-        (self.hints.get() >> (self.shift + key.0 as u32 % HINT_BITS) & 1 == 1).then_some(self.set)
+    pub fn shows(&self, key: Hash) -> bool {
+        shows(self.hints, self.index, key)
     }
 
     pub fn is_blank(&self) -> bool {
-        (self.hints.get() >> self.shift) as u8 == 0
+        (self.hints.get() >> shift(self.index)) as u8 == 0
     }
 
     /// Must follow the writing of a record. If the hint loses a race, the next write tries again.
     #[inline(always)]
     pub fn hint(&self, key: Hash, now: &Now) {
-        if self.if_hinted(key).is_none() {
+        if !self.shows(key) {
             self.renew_hint(now);
         }
     }
@@ -53,7 +69,7 @@ impl<'a, S: Hinted> Line<'a, S> {
     #[inline(always)]
     pub fn renew_hint(&self, now: &Now) {
         let old = self.hints.get();
-        let others = old & !(((1 << HINT_BITS) - 1) << self.shift);
-        self.hints.replace(old, others | self.set.hint_bits(now) << self.shift);
+        let others = old & !(((1 << HINT_BITS) - 1) << shift(self.index));
+        self.hints.replace(old, others | self.set.hint_bits(now) << shift(self.index));
     }
 }

@@ -184,11 +184,6 @@ pub fn prove(set: &KnownSet, now: &Now, source: u64) -> bool {
     })
 }
 
-#[inline(always)]
-pub fn has_fresh_proof(set: &KnownSet, now: &Now, source: u64) -> bool {
-    set.peek(Hash(source), now).has_fresh_proof(now)
-}
-
 #[verified_once]
 fn worth_of(place: &Place, now: &Now) -> u64 {
     place.get().worth(now)

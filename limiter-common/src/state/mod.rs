@@ -1,6 +1,7 @@
 //! What packets leave behind. Each type is told the time, and knows nothing of rules or maps.
 
 pub mod account;
+pub mod backlog;
 pub mod ban;
 pub mod bucket;
 pub mod challenges;
@@ -12,7 +13,6 @@ pub mod known;
 pub mod notes;
 pub mod open_connections;
 pub mod record;
-pub mod refusals;
 pub mod returning;
 pub mod shortage;
 pub mod slots;

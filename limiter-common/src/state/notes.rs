@@ -32,6 +32,31 @@ const RENEWAL: u32 = 2 * STEPS_A_SECOND;
 #[repr(transparent)]
 pub struct Notes(Word);
 
+impl Notes {
+    /// Brings them into the cache.
+    #[inline(always)]
+    pub(super) fn fetch(&self) {
+        self.0.get();
+    }
+
+    #[inline(always)]
+    pub(super) fn names(&self, key: Hash) -> bool {
+        let word = self.0.get();
+        is_own(word as u32, key) || is_own((word >> 32) as u32, key)
+    }
+
+    /// Makes a note that says nothing but whose it is.
+    #[inline(always)]
+    pub(super) fn name(&self, key: Hash) {
+        self.0.set(self.0.get() << 32 | u64::from(key.0 as u32));
+    }
+}
+
+#[inline(always)]
+fn is_own(note: u32, key: Hash) -> bool {
+    (note ^ key.0 as u32) & TAG == 0
+}
+
 /// What the notes said about a packet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(transparent)]
@@ -82,24 +107,28 @@ pub fn key(source: Hash, packet: &Packet) -> Hash {
 /// Notes a packet. If it is a repeat, it has this `chance` of being let in with its session.
 #[verified_once]
 pub fn note_packet(notes: &Notes, key: u64, now: Time, chance: u64) -> Repeat {
+    note(notes, Hash(key), now, chance)
+}
+
+#[inline(always)]
+pub(super) fn note(notes: &Notes, key: Hash, now: Time, chance: u64) -> Repeat {
     let step = (now / (SECOND / STEPS_A_SECOND as u64)) as u32;
     let word = notes.0.get();
     let (newer, older) = (word as u32, (word >> 32) as u32);
-    let is_own = |note: u32| (note ^ key as u32) & TAG == 0;
-    let (own, other) = if is_own(newer) { (newer, older) } else { (older, newer) };
+    let (own, other) = if is_own(newer, key) { (newer, older) } else { (older, newer) };
     // Another CPU's clock may be a step ahead.
     let age = (step.wrapping_add(1).wrapping_sub(own) & STEPS).saturating_sub(1);
     let renewed = match age {
         RENEWAL.. => own & !STEPS | step.wrapping_sub(SHORTEST_PAUSE) & STEPS,
         _ => own,
     };
-    let (note, repeat) = if !is_own(own) || age > LONGEST_PAUSE {
-        (key as u32 & TAG | step & STEPS, Repeat::NONE)
+    let (note, repeat) = if !is_own(own, key) || age > LONGEST_PAUSE {
+        (key.0 as u32 & TAG | step & STEPS, Repeat::NONE)
     } else if own & LET_IN != 0 {
         (renewed, Repeat::FOLLOWS)
     } else if age < SHORTEST_PAUSE {
         (own, Repeat::NONE)
-    } else if Hash(key).salted(Salt(step.into())).spread().0 % CERTAIN < chance {
+    } else if key.salted(Salt(step.into())).spread().0 % CERTAIN < chance {
         (renewed | LET_IN, Repeat::ENTERS)
     } else {
         (renewed, Repeat::WAITS)

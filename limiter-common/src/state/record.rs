@@ -231,7 +231,7 @@ impl Record {
             if is_counted { seconds_begun(shortage.pulse(now).start, now) } else { 0 };
         match self.get(TENURE).checked_sub(pulse_seconds) {
             None => Standing::Stranger,
-            _ if self.get(CREDIT) == 0 && shortage.is_on(now.second) => Standing::Known,
+            _ if self.get(CREDIT) == 0 && shortage.is_on(now) => Standing::Known,
             Some(..SENIORITY) => Standing::Regular,
             Some(_) => Standing::Senior,
         }
@@ -244,7 +244,7 @@ impl Record {
         !shortage.is_refusing(now)
             && (self.get(CREDIT) != 0
                 || self.get(WATCHED) < LEARNING
-                || !shortage.seen_since(now.beat.saturating_sub(WARINESS)))
+                || !shortage.seen_within(WARINESS, now))
     }
 
     #[inline(always)]
@@ -297,7 +297,7 @@ impl Record {
         let allowance = rate.allowance(own.0);
         // Credit that was saved up before a pulse would let a thin pool in all at once.
         let saving = if pulse.goes_on() { idle.min(pulse.start + BEATS_A_SECOND) } else { idle };
-        let spare = if shortage.is_on(now.second) { SPARE_CREDIT } else { 0 };
+        let spare = if shortage.is_on(now) { SPARE_CREDIT } else { 0 };
         let most = allowance.earned(BEATS_A_SECOND, now.beat) + spare + 1;
         self.with(VISITS, self.visits(now))
             .with(TENURE, self.age(now))

@@ -32,20 +32,20 @@ impl Shortage {
     /// In the bucket table, a fresh shortage weighs as much as a debt of four tokens.
     pub const TOKEN: TokenTime = TokenTime::of(MEMORY * BEAT / 4);
 
-    /// Whether a packet was refused in `beat` or later.
+    /// Whether a packet was refused in this beat, or in so many before it.
     #[inline(always)]
-    pub fn seen_since(self, beat: u64) -> bool {
-        self.0 >= (beat + MEMORY) * BEAT
+    pub fn seen_within(self, beats: u64, now: &Now) -> bool {
+        self.0 >= (now.beat + MEMORY - beats) * BEAT
     }
 
     #[inline(always)]
-    pub fn is_on(self, second: u64) -> bool {
-        self.seen_since(second.saturating_sub(AFTERMATH) * BEATS_A_SECOND)
+    pub fn is_on(self, now: &Now) -> bool {
+        self.seen_within(now.beat % BEATS_A_SECOND + AFTERMATH * BEATS_A_SECOND, now)
     }
 
     #[inline(always)]
     pub fn is_refusing(self, now: &Now) -> bool {
-        self.seen_since(now.beat.saturating_sub(PAUSE))
+        self.seen_within(PAUSE, now)
     }
 
     #[inline(always)]
@@ -70,7 +70,7 @@ impl Shortage {
     /// Notes a refusal. The word is written once a beat, so CPUs keep sharing the cache line.
     #[inline(always)]
     pub fn note(word: &Word, now: &Now) {
-        if !Self(word.get()).seen_since(now.beat) {
+        if !Self(word.get()).seen_within(0, now) {
             cold_path();
             note_refusal(word, now);
         }

@@ -73,8 +73,15 @@ impl Visitor {
     }
 
     #[inline(always)]
-    pub fn counts_at(self) -> Option<usize> {
-        (self.0 & Self::COUNTS != 0).then_some((self.0 >> Self::WAY) as usize)
+    pub fn in_set(self, index: u32) -> Self {
+        Self(self.0 | u64::from(index) << 32)
+    }
+
+    /// The set's index and the way in it.
+    #[inline(always)]
+    pub fn counts_at(self) -> Option<(u32, usize)> {
+        let place = ((self.0 >> 32) as u32, (self.0 as u32 >> Self::WAY) as usize);
+        (self.0 & Self::COUNTS != 0).then_some(place)
     }
 
     #[inline(always)]

@@ -13,8 +13,8 @@ pub trait Received: Frame {
         true
     }
 
-    /// Whether the flows may lack some of the host's connections. Only then are sockets asked for.
-    fn needs_sockets(&self) -> bool {
+    /// Whether there are sockets to ask for.
+    fn has_sockets(&self) -> bool {
         false
     }
 

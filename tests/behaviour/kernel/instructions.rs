@@ -81,17 +81,17 @@ fn in_peace() {
     assert_work(
         &kernel,
         &[
-            ("UDP passes", &|_| client(), XDP_PASS, [1060, 1]),
-            ("an ACK passes", &|_| ack.clone(), XDP_PASS, [1361, 2]),
+            ("UDP passes", &|_| client(), XDP_PASS, [953, 1]),
+            ("an ACK passes", &|_| ack.clone(), XDP_PASS, [1119, 2]),
             (
                 "an upload passes",
                 &|n| Frame { sequence: 1000 * n as u32, ..data.clone() },
                 XDP_PASS,
-                [1571, 4],
+                [1332, 4],
             ),
-            ("UDP leaves", &|_| client().turned(), HANDED_ON, [303, 0]),
-            ("an ACK leaves", &|_| ack.clone().turned(), HANDED_ON, [268, 0]),
-            ("a download leaves", &|_| data.clone().turned(), HANDED_ON, [287, 0]),
+            ("UDP leaves", &|_| client().turned(), HANDED_ON, [304, 0]),
+            ("an ACK leaves", &|_| ack.clone().turned(), HANDED_ON, [269, 0]),
+            ("a download leaves", &|_| data.clone().turned(), HANDED_ON, [288, 0]),
         ],
     );
 }
@@ -103,8 +103,8 @@ fn one_plain_rule() {
     assert_work(
         &kernel,
         &[
-            ("one rule refuses", &|_| client(), XDP_DROP, [508, 0]),
-            ("one rule passes", &|_| Frame::from("198.51.100.8"), XDP_PASS, [676, 0]),
+            ("one rule refuses", &|_| client(), XDP_DROP, [514, 0]),
+            ("one rule passes", &|_| Frame::from("198.51.100.8"), XDP_PASS, [667, 0]),
         ],
     );
 }
@@ -118,10 +118,10 @@ fn a_known_source_over_its_budgets() {
     assert_work(
         &kernel,
         &[
-            ("its UDP", &|_| frames[0].clone(), XDP_DROP, [515, 0]),
-            ("its ping", &|_| frames[1].clone(), XDP_DROP, [417, 0]),
-            ("its SYN", &|_| frames[2].clone(), XDP_DROP, [416, 0]),
-            ("its ACK", &|_| frames[3].clone(), XDP_DROP, [634, 0]),
+            ("its UDP", &|_| frames[0].clone(), XDP_DROP, [404, 0]),
+            ("its ping", &|_| frames[1].clone(), XDP_DROP, [325, 0]),
+            ("its SYN", &|_| frames[2].clone(), XDP_DROP, [324, 0]),
+            ("its ACK", &|_| frames[3].clone(), XDP_DROP, [391, 0]),
         ],
     );
 }
@@ -137,10 +137,10 @@ fn spoofed_under_spent_totals() {
     assert_work(
         &kernel,
         &[
-            ("spoofed UDP is noted", &spoofed, XDP_DROP, [838, 1]),
-            ("a spoofed ACK", &|n| spoofed(n).tcp(ACK), XDP_DROP, [822, 0]),
-            ("a spoofed reset", &|n| spoofed(n).tcp(RST), XDP_DROP, [1157, 1]),
-            ("a spoofed SYN is challenged", &|n| spoofed(n).tcp(SYN), XDP_TX, [1553, 13]),
+            ("spoofed UDP is noted", &spoofed, XDP_DROP, [768, 1]),
+            ("a spoofed ACK", &|n| spoofed(n).tcp(ACK), XDP_DROP, [765, 0]),
+            ("a spoofed reset", &|n| spoofed(n).tcp(RST), XDP_DROP, [915, 1]),
+            ("a spoofed SYN is challenged", &|n| spoofed(n).tcp(SYN), XDP_TX, [1322, 2]),
         ],
     );
 }
@@ -155,8 +155,8 @@ fn at_a_full_socket() {
     assert_work(
         &pressed,
         &[
-            ("a loud source at a full socket", &|_| client(), XDP_DROP, [1202, 3]),
-            ("spoofed UDP at a full socket", &spoofed, XDP_DROP, [1290, 4]),
+            ("a loud source at a full socket", &|_| client(), XDP_DROP, [445, 0]),
+            ("spoofed UDP at a full socket", &spoofed, XDP_DROP, [1382, 4]),
         ],
     );
 }
@@ -165,5 +165,12 @@ fn at_a_full_socket() {
 fn on_a_full_cpu() {
     let kernel = kernel("");
     fill_cpus(&kernel.files);
-    assert_work(&kernel, &[("a stranger on a full CPU", &|_| client(), XDP_DROP, [925, 2])]);
+    test_run(kernel.xdp(), &client().bytes(), 10_000);
+    assert_work(
+        &kernel,
+        &[
+            ("a loud source on a full CPU", &|_| client(), XDP_DROP, [447, 0]),
+            ("spoofed UDP on a full CPU", &|n| Frame::udp(scattered(n)), XDP_DROP, [1008, 2]),
+        ],
+    );
 }

@@ -20,6 +20,7 @@ use limiter_macros::verified_once;
 use network_types::{
     eth::EthHdr,
     ip::{Ipv4Hdr, Ipv6Hdr},
+    tcp::TcpHdr,
     udp::UdpHdr,
 };
 
@@ -45,6 +46,29 @@ impl Reply {
         (!frame.has_ethernet() || frame.copy(0, &mut self.link) && turn_link(self))
             && frame
                 .copy(self.link_len.max(request.wrapping.ip_start).into(), &mut self.packet.bytes)
+    }
+
+    /// As [`Self::copy_request`], for a reply that needs only the fixed headers of a SYN. Most are
+    /// copied without a call.
+    #[inline(always)]
+    pub fn copy_syn(&mut self, request: &Packet, frame: &impl Frame) -> bool {
+        const V4: usize = Ipv4Hdr::LEN + TcpHdr::LEN;
+        const V6: usize = Ipv6Hdr::LEN + TcpHdr::LEN;
+        let len = (request.transport_start as usize + TcpHdr::LEN).wrapping_sub(EthHdr::LEN);
+        let copied = match request.source.is_v4() {
+            true if len == V4 => self.copy_untagged::<V4>(frame),
+            false if len == V6 => self.copy_untagged::<V6>(frame),
+            _ => None,
+        };
+        copied.unwrap_or_else(|| self.copy_request(request, frame))
+    }
+
+    #[inline(always)]
+    fn copy_untagged<const N: usize>(&mut self, frame: &impl Frame) -> Option<bool> {
+        *self.packet.header(0)? = *frame.header::<[u8; N]>(EthHdr::LEN as u32)?;
+        *self.link.first_chunk_mut()? = *frame.header::<[u8; EthHdr::LEN]>(0)?;
+        self.link_len = EthHdr::LEN as u16;
+        Some(turn_ethernet(&mut self.link))
     }
 
     /// `packet` must already be the reply. Fails if the request's tunnel cannot take it back.

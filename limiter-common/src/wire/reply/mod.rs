@@ -33,7 +33,7 @@ pub fn make_rejection(reply: &mut Reply) -> bool {
 }
 
 /// Turns a SYN into an acknowledgment of `number`, which a real sender repeats in a reset.
-#[verified_once]
+#[inline(always)]
 pub fn make_wrong_ack(reply: &mut Reply, number: u32) -> bool {
     by_family!(reply.answer_syn(Segment::WrongAck(number)))
 }

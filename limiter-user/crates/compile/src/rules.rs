@@ -15,7 +15,7 @@ use limiter_common::{
     pressure::rank::SHARE,
     state::{
         ban::BanTerms,
-        bucket::{self, BYTES_PER_COST, LONGEST_FRAME, Limit},
+        bucket::{self, BYTES_PER_COST, LONGEST_FRAME, Limit, Unit},
         hash::Salt,
         slots::TokenTime,
         tally::{Tally, Threshold},
@@ -45,14 +45,21 @@ pub fn compile(rule: &Rule, id: RuleId, until: Time, cpus: NonZeroU64) -> rule::
     let needs_precise_clock = window.is_some() || rule.budgets().any(is_shallow);
     let screens =
         needs_precise_clock || rule.drops() || rule.ban.is_some() || rule.max_size.is_some();
+    let limits_subnets_or_destinations =
+        rule.per_subnet.is_some() || rule.per_destination.is_some();
+    let total = with_leases(budget(BudgetKind::Total), cpus);
+    let depends_on_more = screens
+        || limits_subnets_or_destinations
+        || rule.max_connections.is_some()
+        || total.limit(Unit::Bytes).exists.is_set();
     rule::Rule {
         until,
         id,
         observes: (rule.mode == Mode::Observe).into(),
         screens: screens.into(),
-        limits_subnets_or_destinations: (rule.per_subnet.is_some()
-            || rule.per_destination.is_some())
-        .into(),
+        limits_subnets_or_destinations: limits_subnets_or_destinations.into(),
+        repeats_refusals: (!depends_on_more).into(),
+        padding: 0,
         needs_precise_clock: needs_precise_clock.into(),
         bans: rule.ban.is_some().into(),
         max_size: rule.max_size.map_or(u32::MAX, NonZeroU32::get),
@@ -70,7 +77,7 @@ pub fn compile(rule: &Rule, id: RuleId, until: Time, cpus: NonZeroU64) -> rule::
         max_connections: rule.max_connections.map_or(0, NonZeroU32::get),
         connections_salt: salt(&format!("{} connections", rule.name)),
         per_source,
-        total: with_leases(budget(BudgetKind::Total), cpus),
+        total,
         per_subnet: budget(BudgetKind::PerSubnet),
         per_destination: budget(BudgetKind::PerDestination),
         established: budget(BudgetKind::Established),

@@ -54,6 +54,6 @@ impl Table<KnownSet> {
 
     /// Whether a packet from `source` makes the program read the table.
     pub fn is_hinted(&self, source: Hash) -> bool {
-        self.line_of(source.spread()).if_hinted(source).is_some()
+        self.line_of(source.spread()).shows(source)
     }
 }

@@ -34,7 +34,7 @@ use limiter_common::{
         udp_port::UdpPort,
         usage::{USAGE_RING_BYTES, Used},
     },
-    tables::{Control, Totals},
+    tables::{Control, Shared},
     time::{NANOSECOND, SECOND, Time},
     word::Word,
 };
@@ -70,7 +70,7 @@ impl Expected {
 
 pub fn shared(sizes: Sizes) -> Vec<Expected> {
     vec![
-        Expected::of::<Control>("CONTROL", MapType::Array, 1),
+        Expected::of::<Shared>("SHARED", MapType::Array, 1),
         Expected::of::<Policy>("POLICIES", MapType::Array, 2),
         Expected::of::<u32>("BULK", MapType::ArrayOfMaps, 3),
         Expected::of::<Set>("BUCKETS", MapType::Array, sizes.bucket_sets),
@@ -81,12 +81,9 @@ pub fn shared(sizes: Sizes) -> Vec<Expected> {
         Expected::of::<UdpPort>("UDP_PORTS", MapType::Array, 1 << 16),
         Expected::of::<ConnectionSet>("CONNECTIONS", MapType::Array, CONNECTION_SETS),
         Expected::of::<ClientSet>("CLIENTS", MapType::Array, CLIENT_SETS),
-        Expected::of::<Totals>("TOTALS", MapType::Array, 1),
-        Expected::of::<Challenges>("CHALLENGES", MapType::Array, 1),
         ChallengeMap::EXPECTED,
         Expected::of::<Shedding>("SHEDDING", MapType::Array, RULE_IDS as u32 + 1),
         Expected::of::<Notes>("NOTES", MapType::Array, sizes.note_words),
-        Expected::of::<Pressure>("PRESSURE", MapType::Array, 1),
         Expected::of::<Time>("BANS", MapType::Hash, MAX_BANS as u32),
         Expected::of::<Cpu>("CPUS", MapType::PerCpuArray, 1),
         Expected::of::<()>("SAMPLES", MapType::RingBuf, SAMPLE_RING_BYTES as u32),
@@ -97,15 +94,12 @@ pub fn shared(sizes: Sizes) -> Vec<Expected> {
 
 pub struct Maps {
     pub(crate) folder: PathBuf,
-    control: Mapped<Control>,
+    shared: Mapped<Shared>,
     buckets: Mapped<Set>,
     pub known: Table<KnownSet>,
     pub flows: Table<FlowSet>,
     pub(crate) clients: Mapped<ClientSet>,
-    totals: Mapped<Totals>,
-    challenges: Mapped<Challenges>,
     pub challenged: ChallengeMap,
-    pressure: Mapped<Pressure>,
     cpus: PerCpuArray<MapData, Plain<Cpu>>,
     missed: PerCpuArray<MapData, Plain<u64>>,
 }
@@ -114,15 +108,12 @@ impl Maps {
     pub(crate) fn open(folder: &Path, missed: &Path) -> Result<Self> {
         Ok(Self {
             folder: folder.to_owned(),
-            control: Mapped::from_pin(&folder.join("CONTROL"))?,
+            shared: Mapped::from_pin(&folder.join("SHARED"))?,
             buckets: Mapped::from_pin(&folder.join("BUCKETS"))?,
             known: Table::open(folder, "KNOWN", "HINTS")?,
             flows: Table::open(folder, "FLOWS", "FLOW_HINTS")?,
             clients: Mapped::from_pin(&folder.join("CLIENTS"))?,
-            totals: Mapped::from_pin(&folder.join("TOTALS"))?,
-            challenges: Mapped::from_pin(&folder.join("CHALLENGES"))?,
             challenged: ChallengeMap::from_pin(&folder.join("CHALLENGED"))?,
-            pressure: Mapped::from_pin(&folder.join("PRESSURE"))?,
             cpus: per_cpu(&folder.join("CPUS"))?,
             missed: per_cpu(missed)?,
         })
@@ -138,7 +129,7 @@ impl Maps {
     }
 
     pub fn control(&self) -> &Control {
-        &self.control[0]
+        &self.shared[0].control
     }
 
     /// The program's clock.
@@ -150,15 +141,15 @@ impl Maps {
     }
 
     pub fn total(&self, id: RuleId) -> &Total {
-        &self.totals[0].rules[id.index()]
+        &self.shared[0].totals.rules[id.index()]
     }
 
     pub fn challenges(&self) -> &Challenges {
-        &self.challenges[0]
+        &self.shared[0].challenges
     }
 
     pub fn pressure(&self) -> &Pressure {
-        &self.pressure[0]
+        &self.shared[0].pressure
     }
 
     pub fn rotate_secrets(&self) -> Result<()> {

@@ -60,7 +60,7 @@ impl Frame for Probe {
 }
 
 impl Received for Probe {
-    fn needs_sockets(&self) -> bool {
+    fn has_sockets(&self) -> bool {
         true
     }
 

@@ -21,10 +21,10 @@ use limiter_common::{
     reject, requests,
     shedding::Shedding,
     state::{
+        backlog::Backlog,
         ban::{BanKey, MAX_BANS},
-        challenges::Challenges,
         flows::FlowSet,
-        hint::{Hinted, Line, SETS_PER_HINT_WORD},
+        hint::SETS_PER_HINT_WORD,
         known::KnownSet,
         notes::Notes,
         record::{Memo, Record},
@@ -32,7 +32,7 @@ use limiter_common::{
         slots::Set,
         udp_port::UdpPort,
     },
-    tables::{Tables, Totals},
+    tables::{Shared, Tables},
     time::{SECOND, Time},
     wire::{
         packet::{Packet, kind},
@@ -56,16 +56,14 @@ struct Memory<'a> {
     buckets: Vec<Set>,
     known: Vec<KnownSet>,
     hints: Vec<Word>,
-    totals: Box<Totals>,
+    shared: Box<Shared>,
     flows: Vec<FlowSet>,
     flow_hints: Vec<Word>,
     udp_ports: Vec<UdpPort>,
     connections: Vec<ConnectionSet>,
     clients: Vec<ClientSet>,
-    pressure: Box<Pressure>,
     /// Each with the bytes of its buffer that it uses.
     sockets: Vec<(Socket, u64, Queue)>,
-    challenges: Box<Challenges>,
     shedding: HashMap<RuleId, Box<Shedding>>,
     notes: Vec<Notes>,
     bulk: &'a [Cell],
@@ -75,20 +73,20 @@ struct Memory<'a> {
 impl<'a> Simulator<'a> {
     /// Tables smaller than the policy's own will do for a few packets.
     pub fn new(policy: &'a Policy, bulk: &'a [Cell], sizes: Sizes) -> Self {
+        // An index wraps in a smaller table, and a set must keep its hint when it does.
+        let hinted_sets = (sizes.hint_words() * SETS_PER_HINT_WORD) as usize;
         let memory = Memory {
             time: 0,
             buckets: zeroed_vec(sizes.bucket_sets as usize),
-            known: zeroed_vec(sizes.known_sets as usize),
+            known: zeroed_vec(hinted_sets),
             hints: zeroed_vec(sizes.hint_words() as usize),
-            totals: zeroed_box(),
-            flows: zeroed_vec(sizes.known_sets as usize),
+            shared: zeroed_box(),
+            flows: zeroed_vec(hinted_sets),
             flow_hints: zeroed_vec(sizes.hint_words() as usize),
             udp_ports: zeroed_vec(1 << 16),
             connections: zeroed_vec(CONNECTION_SETS as usize),
             clients: zeroed_vec(CLIENT_SETS as usize),
-            pressure: zeroed_box(),
             sockets: Vec::new(),
-            challenges: zeroed_box(),
             shedding: HashMap::new(),
             notes: zeroed_vec(sizes.note_words as usize),
             bulk,
@@ -99,11 +97,11 @@ impl<'a> Simulator<'a> {
 
     pub fn shed(&mut self, rule: RuleId, shedding: Box<Shedding>, until: Time) {
         self.memory.shedding.insert(rule, shedding);
-        self.memory.totals.rules[rule.index()].sheds_until.set(until);
+        self.memory.shared.totals.rules[rule.index()].sheds_until.set(until);
     }
 
     pub fn pressure(&self) -> &Pressure {
-        &self.memory.pressure
+        &self.memory.shared.pressure
     }
 
     /// Sets what the deciding code reads of a socket, in place of the kernel.
@@ -117,7 +115,7 @@ impl<'a> Simulator<'a> {
 
     /// As the programs on the kernel's tracepoints do.
     pub fn lose(&mut self, loss: &Loss, time: Time) {
-        note_loss(loss, &self.memory.pressure, self.policy, time);
+        note_loss(loss, &self.memory.shared.pressure, self.policy, time);
     }
 
     pub fn end_poll(&mut self, ring: u64, work: u64, is_full: bool) {
@@ -197,11 +195,6 @@ fn element<T>(table: &[T], index: u32) -> Option<&T> {
     table.get((index as usize).checked_rem(table.len())?)
 }
 
-fn line<'a, S: Hinted>(sets: &'a [S], hints: &'a [Word], index: u32) -> Option<Line<'a, S>> {
-    let index = index.checked_rem(sets.len() as u32)?;
-    Some(Line::new(&sets[index as usize], element(hints, index / SETS_PER_HINT_WORD)?, index))
-}
-
 impl Memory<'_> {
     fn socket(&self, address: u64) -> (Socket, u64, Queue) {
         self.sockets.iter().find(|it| it.0.address == address).copied().unwrap_or_default()
@@ -217,16 +210,24 @@ impl Tables for Memory<'_> {
         element(&self.buckets, index)
     }
 
-    fn known_line(&self, index: u32) -> Option<Line<'_, KnownSet>> {
-        line(&self.known, &self.hints, index)
+    fn known_set(&self, index: u32) -> Option<&KnownSet> {
+        element(&self.known, index)
     }
 
-    fn totals(&self) -> Option<&Totals> {
-        Some(&self.totals)
+    fn known_hints(&self, word: u32) -> Option<&Word> {
+        element(&self.hints, word)
     }
 
-    fn flow_line(&self, index: u32) -> Option<Line<'_, FlowSet>> {
-        line(&self.flows, &self.flow_hints, index)
+    fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    fn flow_set(&self, index: u32) -> Option<&FlowSet> {
+        element(&self.flows, index)
+    }
+
+    fn flow_hints(&self, word: u32) -> Option<&Word> {
+        element(&self.flow_hints, word)
     }
 
     fn udp_port(&self, port: u32) -> Option<&UdpPort> {
@@ -239,10 +240,6 @@ impl Tables for Memory<'_> {
 
     fn client_set(&self, index: u32) -> Option<&ClientSet> {
         self.clients.get(index as usize)
-    }
-
-    fn pressure(&self) -> Option<&Pressure> {
-        Some(&self.pressure)
     }
 
     fn read_bytes(&self, socket: u64) -> u64 {
@@ -265,10 +262,6 @@ impl Tables for Memory<'_> {
         *queue = self.socket(socket).2;
     }
 
-    fn challenges(&self) -> Option<&Challenges> {
-        Some(&self.challenges)
-    }
-
     fn shedding(&self, rule: RuleId) -> Option<&Shedding> {
         self.shedding.get(&rule).map(|shedding| &**shedding)
     }
@@ -283,6 +276,10 @@ impl Tables for Memory<'_> {
 
     fn listing(&self, policy: &Policy, address: &Address) -> Listing {
         policy.listing(*address, |index| self.bulk_cell(policy, index))
+    }
+
+    fn catch_up(&self, policy: &Policy, backlog: &mut Backlog, now: Time) {
+        backlog.catch_up(|key| self.notes_of(policy, key), &self.shared.repeaters, now);
     }
 
     fn banned_until(&self, key: &BanKey) -> Time {
@@ -340,7 +337,7 @@ mod tests {
                 source_port: lot / 32 % 50,
                 ..Packet::default()
             };
-            without.cpu.refusals = bytemuck::Zeroable::zeroed();
+            without.cpu.refusals.latest = 0;
             let [ours, plain] = [&mut with, &mut without].map(|it| {
                 if number % 5000 == 0 {
                     let answer = Packet {

@@ -107,12 +107,11 @@ impl Reader<'_> {
         demand: Demand,
         peek: impl Fn(Unit, Charge) -> (Time, Charge),
     ) -> Option<SharedBalance> {
-        let second = self.now / SECOND;
         let now = &self.now.into();
         let visitor = self.record().seen(shortage, now).visitor(shortage, now);
         let demand = demand.of_visitor(visitor);
         budget.exists.is_set().then(|| SharedBalance {
-            short: shortage.is_on(second),
+            short: shortage.is_on(now),
             standing: visitor.standing().into(),
             balance: self.buckets(budget, demand, peek),
         })

@@ -1,0 +1,101 @@
+//! Notes that a CPU puts off while it is short of time. Each note is a cache miss, and sixteen that are
+//! made together cost little more than two. A newcomer then needs one more try.
+
+use super::{
+    hash::Hash,
+    notes::{self, Notes, Repeat},
+};
+use crate::{
+    opaque::opaque,
+    time::{MILLISECOND, Time},
+};
+use bytemuck::{Pod, Zeroable};
+use core::hint::{black_box, cold_path};
+
+const KEYS: usize = 16;
+/// A CPU is short of time once it has had so many packets to note at a million a second.
+const SPAN: u64 = 1 << 15;
+const HURRIED_SPAN: Time = SPAN * MILLISECOND / 1000;
+/// More new repeaters than this in a span would push each other out before their next try.
+const MOST_REPEATERS: u64 = SPAN / 128;
+const REPEATER_WORDS: u32 = 1 << 16;
+
+/// The senders who have repeated a packet, in a table that stays in a CPU's own cache. Their notes are
+/// never put off.
+#[derive(Zeroable)]
+#[repr(transparent)]
+pub struct Repeaters([Notes; REPEATER_WORDS as usize]);
+
+impl Repeaters {
+    #[inline(always)]
+    fn of(&self, key: Hash) -> &Notes {
+        &self.0[key.index(REPEATER_WORDS) as usize]
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Backlog {
+    hurries_until: Time,
+    span_began: Time,
+    /// In this span.
+    packets: u64,
+    new_repeaters: u64,
+    len: u64,
+    keys: [Hash; KEYS],
+}
+
+impl Backlog {
+    /// Must be called for each packet that is to be noted.
+    #[inline(always)]
+    pub fn puts_off(&mut self, key: Hash, repeaters: &Repeaters, now: Time) -> bool {
+        self.packets += 1;
+        if self.packets >= SPAN {
+            cold_path();
+            let hurries =
+                now < self.span_began + HURRIED_SPAN && self.new_repeaters <= MOST_REPEATERS;
+            self.hurries_until = u64::from(hurries) * (now + 2 * HURRIED_SPAN);
+            (self.span_began, self.packets, self.new_repeaters) = (now, 0, 0);
+        }
+        if now >= self.hurries_until || repeaters.of(key).names(key) {
+            return false;
+        }
+        self.keys[opaque(self.len as u32) % KEYS] = key;
+        self.len += 1;
+        true
+    }
+
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.len >= KEYS as u64
+    }
+
+    /// Must be called with what the notes have said of each packet.
+    #[inline(always)]
+    pub fn learn(&mut self, key: Hash, repeat: Repeat, repeaters: &Repeaters) {
+        if repeat != Repeat::NONE && !repeaters.of(key).names(key) {
+            repeaters.of(key).name(key);
+            self.new_repeaters += 1;
+        }
+    }
+
+    /// Makes the notes of a full backlog. Their packets are gone, so nobody is let in.
+    #[inline(always)]
+    pub fn catch_up<'a>(
+        &mut self,
+        notes_of: impl Fn(Hash) -> Option<&'a Notes>,
+        repeaters: &Repeaters,
+        now: Time,
+    ) {
+        self.len = 0;
+        // Nothing waits for these reads, so the processor makes them side by side.
+        self.keys.iter().filter_map(|&key| notes_of(key)).for_each(Notes::fetch);
+        black_box(());
+        for index in 0..KEYS {
+            let key = self.keys[index];
+            if let Some(notes) = notes_of(key) {
+                self.learn(key, notes::note(notes, key, now, 0), repeaters);
+            }
+        }
+    }
+}
