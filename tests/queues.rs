@@ -1,6 +1,6 @@
 //! The program's own deciding code against a model of the kernel's queues, where every share is exact.
 
-use limiter_tests::trial::{Place, Senders, Server, Trial, Trouble, honest::Honest};
+use limiter_tests::trial::{Heard, Place, Senders, Server, Trial, Trouble, honest::Honest};
 
 const CAPACITY: f64 = 4000.0;
 const ONSET: f64 = 4.0;
@@ -36,6 +36,31 @@ fn players_keep_99_percent_from_half_a_second_in_and_newcomers_too_unless_the_fl
         }
     }
     assert!(siege(plain(), flood(0, 2.0)).model(false).share(0, ONSET + 0.5) < 0.15);
+}
+
+#[test]
+fn as_many_are_served_with_repeated_refusals_as_without() {
+    for server in [
+        Server::default(),
+        Server { workers: 4, ..Server::default() },
+        Server { tick: 0.05, answers: true, ..Server::default() },
+    ] {
+        for sources in [1, 8] {
+            let flood = Senders::steady(sources, 40.0 * CAPACITY, ONSET..ONSET + 3.0);
+            let [with, without] = [false, true].map(|goes_whole_way| {
+                Trial { goes_whole_way, ..siege(server.clone(), flood.clone()) }.model(true)
+            });
+            assert!(2 * with.repeats > with.refused && without.repeats == 0, "{}", with.repeats);
+            let served = |heard: &Heard| {
+                let all: f64 = (0..3).map(|senders| heard.count(senders, ONSET)).sum();
+                [heard.share(0, ONSET), heard.share(1, ONSET + 1.0), all / 3.0 / CAPACITY]
+            };
+            let (with, without) = (served(&with), served(&without));
+            // The room that is kept for newcomers varies from run to run, and some of it stays unused.
+            let is_no_worse = (0..3).all(|n| with[n] > without[n] - [0.01, 0.01, 0.02][n]);
+            assert!(is_no_worse, "{server:?}, {sources}: {with:?} {without:?}");
+        }
+    }
 }
 
 #[test]

@@ -293,8 +293,7 @@ fn pay(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Action {
     let action = refuse(case, reason, way_to_drop(case, may_use_ticket), cpu);
     if reason == Reason::PerSource {
         // The whole way would leave no trace of such a source's next packet.
-        let is_settled = cpu.sender.visitor.is_spent() && !cpu.sender.is_under_pressure.is_set();
-        if is_settled && case.rule.repeats_refusals.is_set() {
+        if cpu.sender.visitor.is_spent() && case.rule.repeats_refusals.is_set() {
             note_spent_budget(action, case.packet, cpu);
         }
         if case.rule.bans.is_set() {

@@ -8,6 +8,8 @@ use bytemuck::{Pod, Zeroable};
 pub struct Flag(u32);
 
 impl Flag {
+    pub const UNSET: Self = Self(0);
+
     #[inline(always)]
     pub fn is_set(self) -> bool {
         self.0 != 0

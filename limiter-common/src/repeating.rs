@@ -5,7 +5,7 @@ use crate::{
     cpu::Local,
     outcome::Action,
     policy::Policy,
-    pressure::rank::Rank,
+    pressure::rank::{Rank, Want},
     refusals::{Cause, FLOODING, Finding},
     state::{
         hash::{Hash, Salt},
@@ -45,10 +45,10 @@ pub fn repeat_refusal(
         return None;
     }
     (refusal.streak, refusal.repeats) = (refusal.streak + 1, refusal.repeats - 1);
-    let Finding { cause, action, source, rule, visitor, outcome, want, .. } = refusal.finding;
+    let Finding { action, source, rule, visitor, outcome, want, .. } = refusal.finding;
     (cpu.sender.source, cpu.sender.visitor, cpu.sender.outcome) = (source, visitor, outcome);
     (cpu.sender.repeat, cpu.rule, cpu.last_rule) = (Repeat::NONE, rule, rule);
-    if cause != Cause::BUDGET {
+    if want.rank < Rank::REGULAR {
         cpu.count_want(want, &tables.shared().pressure);
     }
     let replies = [Action::Challenge, Action::Reject];
@@ -117,7 +117,7 @@ fn note(cause: Cause, action: Action, repeats: u32, packet: &Packet, cpu: &mut L
             rule: cpu.last_rule,
             visitor: sender.visitor,
             outcome: sender.outcome,
-            want: cpu.want,
+            want: if sender.is_under_pressure.is_set() { cpu.want } else { Want::NONE },
         };
     }
 }

@@ -64,6 +64,12 @@ pub struct Want {
     pub in_conntrack: Flag,
 }
 
+impl Want {
+    /// A regular's packet is never refused for lack of room, and counts for nothing.
+    pub const NONE: Self =
+        Self { rank: Rank::REGULAR, watch: 0, on_cpu: Flag::UNSET, in_conntrack: Flag::UNSET };
+}
+
 /// Packets a second in one fair share. A source gets a whole number of shares.
 pub const SHARE: u64 = 8;
 /// The fewest shares of a source that stands above strangers.

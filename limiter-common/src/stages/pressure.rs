@@ -23,7 +23,6 @@ use crate::{
         received::Received,
     },
 };
-use bytemuck::Zeroable;
 use core::hint::{black_box, cold_path};
 
 impl<F: Received, T: Tables> Case<'_, F, T> {
@@ -77,7 +76,7 @@ impl<F: Received, T: Tables> Case<'_, F, T> {
         let now = cpu.now.time;
         if watch.is_none() && now >= cpu.ring.ranks_until.max(pressure.conntrack.short_until.get())
         {
-            cpu.want = Want::zeroed();
+            cpu.want = Want::NONE;
             return true;
         }
 

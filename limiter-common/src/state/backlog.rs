@@ -99,3 +99,65 @@ impl Backlog {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use super::*;
+    use crate::{
+        state::{hash::Salt, notes::CERTAIN},
+        time::SECOND,
+    };
+    use std::{boxed::Box, vec::Vec};
+
+    struct Host {
+        backlog: Backlog,
+        repeaters: Box<Repeaters>,
+        notes: Vec<Notes>,
+    }
+
+    impl Host {
+        fn hear(&mut self, sender: u64, now: Time) -> Option<Repeat> {
+            let key = Hash(sender).salted(Salt(1)).salted(Salt(2));
+            let notes_of = |key: Hash| self.notes.get(key.index(self.notes.len() as u32) as usize);
+            if self.backlog.puts_off(key, &self.repeaters, now) {
+                if self.backlog.is_full() {
+                    self.backlog.catch_up(notes_of, &self.repeaters, now);
+                }
+                return None;
+            }
+            let repeat = notes::note(notes_of(key)?, key, now, CERTAIN);
+            self.backlog.learn(key, repeat, &self.repeaters);
+            Some(repeat)
+        }
+    }
+
+    /// What a newcomer's first five packets are found to be, 200 ms apart, in a flood of this rate.
+    fn newcomer(rate: u64, forged: impl Fn(u64) -> u64) -> Vec<Option<Repeat>> {
+        let notes = Vec::from_iter((0..1 << 22).map(|_| Notes::zeroed()));
+        let repeaters = Box::new(Repeaters::zeroed());
+        let (mut host, mut found) =
+            (Host { backlog: Backlog::zeroed(), repeaters, notes }, Vec::new());
+        for number in 1..=rate / 5 * 6 {
+            let now = SECOND + number * (SECOND / rate);
+            host.hear(forged(number), now);
+            if number % (rate / 5) == 0 && number > rate / 5 {
+                found.push(host.hear(u64::MAX / 3, now));
+            }
+        }
+        found
+    }
+
+    #[test]
+    fn a_newcomer_needs_one_more_try_only_on_a_cpu_that_is_short_of_time() {
+        let [none, enters, follows] = [Repeat::NONE, Repeat::ENTERS, Repeat::FOLLOWS].map(Some);
+        let at_once = [none, enters, follows, follows, follows];
+        assert_eq!(newcomer(900_000, |number| number), at_once);
+        assert_eq!(newcomer(1_200_000, |number| number), [None, None, enters, follows, follows]);
+        // So many repeaters would push the newcomer out of their table, so nothing is put off.
+        let repeating =
+            |number: u64| if number.is_multiple_of(9) { number.abs_diff(180_001) } else { number };
+        assert_eq!(newcomer(1_200_000, repeating), at_once);
+    }
+}

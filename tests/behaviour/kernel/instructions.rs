@@ -7,7 +7,7 @@ use limiter_policy::config::BUILTIN_POLICY;
 use limiter_simulate::SEED;
 use limiter_tests::{
     frame::{ACK, Frame, RST, SYN, scattered},
-    interpreter::Interpreter,
+    interpreter::{Interpreter, Work},
     kernel::{
         Kernel, MILLISECOND, SECOND, XDP_DROP, XDP_PASS, XDP_TX, one_rule, test_run,
         with_small_totals,
@@ -47,18 +47,24 @@ fn note_repeats(kernel: &Kernel) {
 /// A name, the frame by its number, the program's result, and its instructions and calls.
 type Row<'a> = (&'a str, &'a dyn Fn(u64) -> Frame, u32, [u64; 2]);
 
-/// The median of some packets counts, since a few are sampled or the first of their tick.
+/// Sixteen packets may share their work, so their mean counts. Of some such batches it is the median,
+/// since a few packets are sampled or the first of their tick.
 #[track_caller]
 fn assert_work(kernel: &Kernel, rows: &[Row]) {
     let mut changed = Vec::new();
     for &(name, frame, result, [instructions, calls]) in rows {
         let program = if result == HANDED_ON { "limiter_flows" } else { "filter" };
         let mut interpreter = Interpreter::of(kernel);
-        let mut all = Vec::from_iter((0..31).map(|n| interpreter.run(program, &frame(n).bytes())));
+        let mut batch = |first: u64| {
+            let each = (first..first + 16).map(|n| interpreter.run(program, &frame(n).bytes()));
+            let each = Vec::from_iter(each.inspect(|it| assert_eq!(it.result, result, "{name}")));
+            let mean = |count: fn(&Work) -> u64| (each.iter().map(count).sum::<u64>() + 8) / 16;
+            Work { instructions: mean(|it| it.instructions), calls: mean(|it| it.calls), result }
+        };
+        let mut all = Vec::from_iter((0..5).map(|n| batch(16 * n)));
         all.sort();
         let work = all[all.len() / 2];
         println!("{name}: {} instructions, {} calls", work.instructions, work.calls);
-        assert_eq!(work.result, result, "{name}");
         if 10 * work.instructions.abs_diff(instructions) > instructions || work.calls != calls {
             changed.push(name);
         }
@@ -118,10 +124,10 @@ fn a_known_source_over_its_budgets() {
     assert_work(
         &kernel,
         &[
-            ("its UDP", &|_| frames[0].clone(), XDP_DROP, [404, 0]),
-            ("its ping", &|_| frames[1].clone(), XDP_DROP, [325, 0]),
-            ("its SYN", &|_| frames[2].clone(), XDP_DROP, [324, 0]),
-            ("its ACK", &|_| frames[3].clone(), XDP_DROP, [391, 0]),
+            ("its UDP", &|_| frames[0].clone(), XDP_DROP, [401, 0]),
+            ("its ping", &|_| frames[1].clone(), XDP_DROP, [322, 0]),
+            ("its SYN", &|_| frames[2].clone(), XDP_DROP, [321, 0]),
+            ("its ACK", &|_| frames[3].clone(), XDP_DROP, [388, 0]),
         ],
     );
 }
@@ -143,6 +149,8 @@ fn spoofed_under_spent_totals() {
             ("a spoofed SYN is challenged", &|n| spoofed(n).tcp(SYN), XDP_TX, [1322, 2]),
         ],
     );
+    test_run(kernel.xdp(), &spoofed(100).bytes(), 70_000);
+    assert_work(&kernel, &[("its note is put off", &spoofed, XDP_DROP, [802, 0])]);
 }
 
 #[test]
@@ -150,13 +158,15 @@ fn at_a_full_socket() {
     let spoofed = |n| Frame::udp(scattered(1000 + n));
     let pressed = kernel("");
     let _socket = PressedSocket::new(&pressed, &[client()]);
+    // Only the first strangers after a look are all asked for their share.
+    (1000..5000).for_each(|n| _ = pressed.run(&spoofed(n).bytes()));
     test_run(pressed.xdp(), &client().bytes(), 10_000);
     note_repeats(&pressed);
     assert_work(
         &pressed,
         &[
-            ("a loud source at a full socket", &|_| client(), XDP_DROP, [445, 0]),
-            ("spoofed UDP at a full socket", &spoofed, XDP_DROP, [1382, 4]),
+            ("a loud source at a full socket", &|_| client(), XDP_DROP, [441, 0]),
+            ("spoofed UDP at a full socket", &spoofed, XDP_DROP, [1383, 4]),
         ],
     );
 }
@@ -169,8 +179,8 @@ fn on_a_full_cpu() {
     assert_work(
         &kernel,
         &[
-            ("a loud source on a full CPU", &|_| client(), XDP_DROP, [447, 0]),
-            ("spoofed UDP on a full CPU", &|n| Frame::udp(scattered(n)), XDP_DROP, [1008, 2]),
+            ("a loud source on a full CPU", &|_| client(), XDP_DROP, [441, 0]),
+            ("spoofed UDP on a full CPU", &|n| Frame::udp(scattered(n)), XDP_DROP, [1009, 2]),
         ],
     );
 }

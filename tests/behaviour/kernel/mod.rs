@@ -14,6 +14,7 @@ mod model;
 mod pressure;
 mod proof;
 mod rates;
+mod repeating;
 mod replies;
 mod server_cookies;
 mod shapes;

@@ -1,10 +1,10 @@
 //! Gives the program the packets of scenes that the model has played. No daemon runs.
 
-use limiter_common::{outcome::Action, state::hash::Seed};
+use limiter_common::{outcome::Action, pressure::tcp::busy::Busyness, state::hash::Seed};
 use limiter_datapath::Knowledge;
 use limiter_simulate::SEED;
 use limiter_tests::{
-    frame::{Frame, RST},
+    frame::{ACK, Frame, RST, SYN},
     kernel::{Kernel, SECOND, XDP_DROP, XDP_PASS},
     site::{
         Crossing, Scene,
@@ -90,6 +90,38 @@ fn the_program_holds_bots_as_the_model_does_and_gives_them_no_new_quic_connectio
         |source, first| Frame { payload: vec![first; 1200], ..Frame::udp(source).to_port(443) };
     assert_eq!(kernel.reason(&quic(bot, 0xc0)), "overload");
     assert!(kernel.passes(&quic(visitor, 0xc0)) && kernel.passes(&quic(bot, 0x40)));
+}
+
+#[test]
+fn a_connection_that_comes_back_after_a_feigned_reset_counts_again_though_it_is_refused() {
+    let scene = named(scenes::bots(), "300 bots that reconnect");
+    let bot = scene.source(2, 0, 0);
+    let mut kernel = agrees(scene, Action::Drop);
+    let connections = |kernel: &Kernel| {
+        let (maps, source) =
+            (kernel.datapath.maps(), kernel.datapath.policy().hash_source(bot.into()));
+        let service = maps.pressure().tcp.sights(maps.now()).next().unwrap();
+        let busyness = Busyness::of(maps.account(source.salted(service.salt)), maps.now());
+        (service, busyness.connections())
+    };
+    let (service, before) = connections(&kernel);
+    // Each request that is admitted takes room, until one finds none.
+    let is_refused = |number: u16| {
+        let segment = |flags| Frame {
+            destination: service.address.into(),
+            source_port: number,
+            payload: Vec::new(),
+            ..Frame::udp(bot).tcp(flags).to_port(service.port)
+        };
+        kernel.send(&Frame { sequence: 0, ..segment(SYN | ACK).turned() });
+        assert!(kernel.passes(&segment(ACK)) && kernel.passes(&segment(RST)));
+        assert_eq!(connections(&kernel).1, before + u64::from(number) - 1);
+        let is_syn_refused = !kernel.passes(&segment(SYN));
+        let is_data_refused = !kernel.passes(&Frame { payload: vec![1; 100], ..segment(ACK) });
+        assert_eq!(connections(&kernel).1, before + u64::from(number));
+        is_syn_refused && is_data_refused
+    };
+    assert!((1..200).any(is_refused));
 }
 
 #[test]

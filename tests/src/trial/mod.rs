@@ -23,6 +23,8 @@ pub struct Trial {
     pub in_flight: usize,
     pub packet_size: u64,
     pub is_old_kernel: bool,
+    /// For the model only: no refusal is repeated.
+    pub goes_whole_way: bool,
 }
 
 /// All are on the rig's port, each on an address of its own.
@@ -192,6 +194,8 @@ pub struct Heard {
     /// For the model: the packets that the filter has refused, and whether it has cut a delay short.
     pub refused: u64,
     pub has_cut_delay: bool,
+    /// The refusals after which the next was to be repeated.
+    pub repeats: u64,
     /// For the model, by senders: whether the filter knew the source of each frame.
     is_known: Vec<Vec<(f64, bool)>>,
 }

@@ -251,6 +251,9 @@ impl Model<'_> {
             self.workers[server][worker].socket.address,
         );
         let now = clock(arrival.time);
+        if self.trial.goes_whole_way {
+            simulator.refusals().latest = 0;
+        }
         let action = simulator.decide(&packet, &frame, now).0;
         self.heard.is_known[arrival.senders]
             .push((arrival.time, simulator.sender().visitor.is_known()));
@@ -259,6 +262,7 @@ impl Model<'_> {
         }
         let sight = simulator.pressure().watch(simulator.sender().watch).sight(now);
         self.heard.has_cut_delay |= sight.is_some_and(|it| it.cuts_delay);
+        self.heard.repeats += u64::from(simulator.refusals().place().repeats != 0);
         self.heard.refused += u64::from(segments);
         false
     }

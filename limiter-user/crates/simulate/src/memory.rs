@@ -18,6 +18,7 @@ use limiter_common::{
         tcp::connection::{CONNECTION_SETS, ConnectionSet},
     },
     proof::challenge,
+    refusals::Refusals,
     reject, requests,
     shedding::Shedding,
     state::{
@@ -139,6 +140,10 @@ impl<'a> Simulator<'a> {
     /// Of the packet that was decided last.
     pub fn sender(&self) -> &Sender {
         &self.cpu.sender
+    }
+
+    pub fn refusals(&mut self) -> &mut Refusals {
+        &mut self.cpu.refusals
     }
 
     /// The latest challenge or rejection.
@@ -317,7 +322,7 @@ mod tests {
         let (policy, bulk, _) = compile_offline(&config, NonZeroU64::MIN).unwrap();
         let [mut with, mut without] =
             [(); 2].map(|()| Simulator::new(&policy, &bulk, Sizes::for_sources(1000)));
-        let (frame, mut repeatable) = (Bytes { bytes: &[0; 20], has_ethernet: false }, 0);
+        let (frame, mut repeated) = (Bytes { bytes: &[0; 20], has_ethernet: false }, 0);
         for number in 0..400_000_u64 {
             let (now, lot) = (
                 1000 * SECOND + number / 40 * 4 * MILLISECOND,
@@ -337,7 +342,7 @@ mod tests {
                 source_port: lot / 32 % 50,
                 ..Packet::default()
             };
-            without.cpu.refusals.latest = 0;
+            without.refusals().latest = 0;
             let [ours, plain] = [&mut with, &mut without].map(|it| {
                 if number % 5000 == 0 {
                     let answer = Packet {
@@ -355,8 +360,8 @@ mod tests {
                 (action, outcome.reason == Reason::PerSource, it.record(source).0)
             });
             assert_eq!((ours.0, ours.2), (plain.0, plain.2), "packet {number}");
-            repeatable += u64::from(ours.1 && with.sender().visitor.is_spent());
+            repeated += u64::from(ours.1 && with.refusals().place().streak > 1);
         }
-        assert!(repeatable > 100_000, "{repeatable}");
+        assert!(repeated > 100_000, "{repeated}");
     }
 }

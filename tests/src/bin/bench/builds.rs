@@ -2,7 +2,7 @@
 
 use crate::{
     packet_cost::{Case, PER_SOURCE, SPOOFED, lists, measure},
-    series::{Series, heading},
+    series::{Series, heading, is_wanted},
 };
 use aya::programs::Xdp;
 use limiter_tests::{baselines::Baselines, built, daemon::Host, frame::Frame, kernel::one_rule};
@@ -40,6 +40,9 @@ pub fn compare(other: PathBuf) {
         ("Built-in policy, 8 sources", 8, ""),
         ("Passed", 1, &one_rule("per-source.rate = '1G/s'")),
     ] {
+        if !is_wanted("SCENE", name) {
+            continue;
+        }
         let [mut theirs, mut ours] = <[Series; 2]>::default();
         for load in 0..LOADS {
             // Each build is loaded first in half of the turns.

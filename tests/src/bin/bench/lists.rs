@@ -23,7 +23,7 @@ use std::{
     time::Duration,
 };
 
-fn addresses(count: usize, seed: u64) -> impl Iterator<Item = Ipv4Addr> {
+pub fn addresses(count: usize, seed: u64) -> impl Iterator<Item = Ipv4Addr> {
     let mut random = fastrand::Rng::with_seed(seed);
     std::iter::repeat_with(move || Ipv4Addr::from_bits(random.u32(1 << 24..224 << 24))).take(count)
 }

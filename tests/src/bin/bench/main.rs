@@ -2,6 +2,7 @@
 //! machine hits them all alike.
 
 mod builds;
+mod commands;
 mod contest;
 mod daemon;
 mod flows;
@@ -58,6 +59,7 @@ fn main() {
         ("geo", geo::run),
         ("hostile-lists", lists::run_hostile),
         ("daemon", daemon::run),
+        ("commands", commands::run),
         ("redis", redis::run),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
