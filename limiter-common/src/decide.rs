@@ -21,7 +21,8 @@ use core::hint::cold_path;
 /// The steps hand on what they find in [`Local::sender`].
 #[derive(Clone, Copy)]
 pub enum Step {
-    /// A repeated refusal, the lists, proof of address and the packet's rules. Without added rules, also the next two.
+    /// A repeated refusal, the lists, proof of address and the packet's rules. Without added rules, also the next two,
+    /// and `Pay` if nothing is short of room.
     FindRules,
     /// A rule's `action`, bans and `max-size`.
     Screen,
@@ -50,14 +51,10 @@ pub fn decide(cpu: &mut Local, take: impl Fn(Step, &mut Local) -> Action) -> Act
 /// Settles every packet that has no added rules, and needs nothing that is short of room.
 #[inline(always)]
 pub fn go_short_way(cpu: &mut Local, take: impl Fn(Step, &mut Local) -> Action) -> Action {
-    let mut action = take(Step::FindRules, cpu);
-    if action == Action::GoOn {
-        if cpu.sender.added != 0 || cpu.sender.is_under_pressure.is_set() {
-            return Action::GoOn;
-        }
-        action = take(Step::Pay, cpu);
+    match take(Step::FindRules, cpu) {
+        Action::GoOn => Action::GoOn,
+        action => conclude(action, cpu, take),
     }
-    conclude(action, cpu, take)
 }
 
 /// Goes on where [`go_short_way`] has stopped. In the kernel it is a program of its own.
@@ -135,8 +132,15 @@ pub fn take_step(
         Step::FindRules => match find_rules(packet, frame, policy, tables, cpu) {
             Action::GoOn if cpu.sender.added == 0 => {
                 let case = &case(cpu);
-                match screen(case, cpu) {
-                    Action::GoOn => find_standing(case, cpu),
+                let mut action = screen(case, cpu);
+                if action == Action::GoOn {
+                    action = find_standing(case, cpu);
+                }
+                if action != Action::GoOn || cpu.sender.is_under_pressure.is_set() {
+                    return action;
+                }
+                match pay(case, cpu) {
+                    Action::GoOn => Action::Pass,
                     settled => settled,
                 }
             }
@@ -293,7 +297,10 @@ fn pay(case: &Case<impl Received, impl Tables>, cpu: &mut Local) -> Action {
     let action = refuse(case, reason, way_to_drop(case, may_use_ticket), cpu);
     if reason == Reason::PerSource {
         // The whole way would leave no trace of such a source's next packet.
-        if cpu.sender.visitor.is_spent() && case.rule.repeats_refusals.is_set() {
+        let has_no_standing =
+            !case.rule.shares_budgets.is_set() && !cpu.sender.is_under_pressure.is_set();
+        if (has_no_standing || cpu.sender.visitor.is_spent()) && case.rule.repeats_refusals.is_set()
+        {
             note_spent_budget(action, case.packet, cpu);
         }
         if case.rule.bans.is_set() {

@@ -13,6 +13,13 @@ const PLACE_BITS: u32 = 8;
 /// From so many refusals in a row in one tick, a source is taken to flood.
 pub const FLOODING: u32 = 4;
 
+/// A repeat saves about as much as so many lookups cost. Where they do not pay, as in a spoofed flood,
+/// they rest for many packets.
+const SAVING: u32 = 8;
+const FIRST_PATIENCE: u32 = 128;
+const MOST_PATIENCE: u32 = 1024;
+const REST: u64 = 8192;
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Refusals {
@@ -23,11 +30,35 @@ pub struct Refusals {
     /// Of the packet being decided: its key, and how many such packets were just refused in a row.
     pub key: Hash,
     pub streak: u32,
-    padding: u32,
+    /// How many more lookups may find nothing, and from which of the CPU's packets on they are made again.
+    patience: u32,
+    rests_until: u64,
     places: [Refusal; 1 << PLACE_BITS],
 }
 
 impl Refusals {
+    /// Makes the next packets look for their refusals. `seen` counts the CPU's packets.
+    #[inline(always)]
+    pub fn begin_looking(&mut self, seen: u64, now: Time) {
+        if seen >= self.rests_until && self.latest != now {
+            (self.latest, self.patience) = (now, FIRST_PATIENCE);
+        }
+    }
+
+    /// The refusal that has the key of the packet being decided.
+    #[inline(always)]
+    pub fn find(&mut self, seen: u64) -> Option<&mut Refusal> {
+        if self.place().key == self.key.0 {
+            self.patience += SAVING * u32::from(self.patience < MOST_PATIENCE);
+            return Some(self.place());
+        }
+        self.patience = self.patience.wrapping_sub(1);
+        if self.patience == 0 {
+            (self.latest, self.rests_until) = (0, seen + REST);
+        }
+        None
+    }
+
     /// The one place for the packet being decided. It is another in each tick.
     #[inline(always)]
     pub fn place(&mut self) -> &mut Refusal {

@@ -34,7 +34,7 @@ pub fn repeat_refusal(
     let key = key(packet, policy, cpu)?;
     cpu.refusals.key = key;
     let passed = cpu.refusals.passed;
-    let refusal = Some(cpu.refusals.place()).filter(|it| it.key == key.0)?;
+    let refusal = cpu.refusals.find(cpu.ring.seen)?;
     if refusal.repeats == 0 || {
         let conversation = conversations::of(packet, frame, policy, tables, &cpu.now) as u32;
         refusal.finding.scope != scope(refusal.finding.cause, conversation, packet, passed)
@@ -103,7 +103,9 @@ pub fn note_lack_of_room(
 fn note(cause: Cause, action: Action, repeats: u32, packet: &Packet, cpu: &mut Local) {
     let Local { refusals, sender, .. } = cpu;
     let (key, streak, passed) = (refusals.key.0, refusals.streak + 1, refusals.passed);
-    refusals.latest = cpu.now.time;
+    if key == 0 {
+        return refusals.begin_looking(cpu.ring.seen, cpu.now.time);
+    }
     let refusal = refusals.place();
     (refusal.key, refusal.streak, refusal.repeats) = (key, streak, 0);
     if repeats != 0 && sender.outcome.is_dropped() {

@@ -13,7 +13,7 @@ fn flooder() -> Frame {
 
 fn flood(kernel: &Kernel, frame: &Frame) {
     pin_to_cpu(0);
-    assert_eq!(test_run(kernel.xdp(), &frame.bytes(), 10_000), XDP_DROP);
+    assert_eq!(test_run(kernel.xdp(), &frame.bytes(), 20_000), XDP_DROP);
 }
 
 #[test]

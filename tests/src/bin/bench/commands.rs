@@ -15,7 +15,7 @@ use nix::sys::signal::Signal;
 
 const ROUNDS: usize = 5;
 /// In this order, since some undo the one before.
-const COMMANDS: [&str; 27] = [
+const COMMANDS: [&str; 26] = [
     "status",
     "top --once",
     "inspect 16.0.0.1",
@@ -25,8 +25,7 @@ const COMMANDS: [&str; 27] = [
     "ban list",
     "feed list",
     "attack list",
-    "suggest",
-    "doctor",
+    "doctor --interface wan --pin-dir bpf/limiter",
     "check limiter.toml",
     "deny list",
     "deny add 203.0.113.7",
