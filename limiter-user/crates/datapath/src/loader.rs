@@ -7,8 +7,13 @@ use aya::{
     maps::{Map, ProgramArray},
     programs::{ProgramFd, Xdp},
 };
+use limiter_common::outcome::COUNTER_SLOTS;
 use limiter_compile::Sizes;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::{LazyLock, Mutex, PoisonError},
+};
 
 pub const OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/filter"));
 
@@ -51,18 +56,25 @@ impl Loader {
     /// As [`Self::load`], with the pins of the interface's own maps.
     pub fn load_for_interface(
         &self,
-        own: &[(&str, &Path)],
+        own: &[(&'static str, &Path)],
         counter_slot: u32,
         variant: Variant,
     ) -> Result<Ebpf> {
+        // Making one of aya's loaders reads the kernel's whole BTF, which takes longer than all else here.
+        // It can take other pins, but forgets none, so there is one for each set of them.
+        static LOADERS: Mutex<BTreeMap<Vec<&str>, EbpfLoader>> = Mutex::new(BTreeMap::new());
+        static SLOTS: LazyLock<Vec<u32>> = LazyLock::new(|| (0..COUNTER_SLOTS as u32).collect());
+        let counter_slot =
+            SLOTS.get(counter_slot as usize).context("there are too many interfaces")?;
         let [supplied, ethernet, generic, may_read] = [
             self.time == TimeSource::Supplied,
             variant.has_ethernet,
             variant.is_generic,
             self.may_read_kernel,
         ]
-        .map(u8::from);
-        let mut loader = EbpfLoader::new();
+        .map(|is_set| if is_set { &1_u8 } else { &0 });
+        let mut loaders = LOADERS.lock().unwrap_or_else(PoisonError::into_inner);
+        let loader = loaders.entry(own.iter().map(|it| it.0).collect()).or_default();
         loader
             .btf(None)
             // The full log of a refusal takes minutes to make, and says no more to an operator.
@@ -73,18 +85,18 @@ impl Loader {
             .map_max_entries("FLOWS", self.sizes.known_sets)
             .map_max_entries("FLOW_HINTS", self.sizes.hint_words())
             .map_max_entries("NOTES", self.sizes.note_words)
-            .override_global("SUPPLIED_CLOCK", &supplied, true)
-            .override_global("MAY_READ_KERNEL", &may_read, true)
-            .override_global("COUNTER_SLOT", &counter_slot, true)
-            .override_global("IS_GENERIC", &generic, true)
-            .override_global("HAS_ETHERNET", &ethernet, true);
+            .override_global("SUPPLIED_CLOCK", supplied, true)
+            .override_global("MAY_READ_KERNEL", may_read, true)
+            .override_global("COUNTER_SLOT", counter_slot, true)
+            .override_global("IS_GENERIC", generic, true)
+            .override_global("HAS_ETHERNET", ethernet, true);
         for map in maps::shared(self.sizes) {
             loader.map_pin_path(map.name, self.folder.join(map.name));
         }
         for &(name, path) in own.iter().chain([&("MISSED", &*self.missed_calls)]) {
-            loader.map_pin_path(name, path);
+            loader.map_pin_path(name, path.to_owned());
         }
-        load_object(&mut loader, variant.has_frags)
+        load_object(loader, variant.has_frags)
     }
 }
 
