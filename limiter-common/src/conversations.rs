@@ -25,6 +25,12 @@ use limiter_macros::verified_once;
 /// Where Linux begins to pick ports for its clients.
 const FIRST_CLIENT_PORT: u32 = 32_768;
 
+/// DNS, NTP, SNMP, CLDAP, SSDP, mDNS and memcached take one question at a time, so their answers make no flow.
+#[inline(always)]
+fn answers_anyone(port: u32) -> bool {
+    matches!(port, 53 | 123 | 161 | 389 | 1900 | 5353 | 11_211)
+}
+
 /// Each end is an address and a port.
 #[inline(always)]
 fn key(peer: (Address, u32), own: (Address, u32), protocol: u32, policy: &Policy) -> Key {
@@ -94,6 +100,22 @@ pub fn of(
         true => Conversation::Established,
         false => learned,
     }
+}
+
+/// Whether this side talks with the packet's source, as far as that can be seen.
+#[inline(always)]
+pub fn is_answered(
+    packet: &Packet,
+    conversation: Conversation,
+    policy: &Policy,
+    tables: &impl Tables,
+    now: &Now,
+) -> bool {
+    let port = packet.destination_port;
+    let makes_no_flow = packet.kind == kind::UDP && answers_anyone(port);
+    conversation != Conversation::None
+        || !policy.follows_flows.is_set()
+        || makes_no_flow && tables.udp_port(port).is_some_and(|it| it.serves(now.second))
 }
 
 /// Must be called for each UDP packet that passes.
@@ -189,8 +211,7 @@ fn note(sent: &Sent, policy: &Policy, tables: &impl Tables, now: &Now) -> Option
     Some(())
 }
 
-/// Whether a UDP packet begins a conversation. DNS, NTP, SNMP, CLDAP, SSDP, mDNS and memcached
-/// answer anyone, one question at a time, so their answers make no flow at all.
+/// Whether a UDP packet begins a conversation. Gives nothing for one that makes no flow.
 #[inline(always)]
 fn begins(packet: &Packet, frame: &impl Frame, port_answers: bool) -> Option<bool> {
     const NTP_CLIENT: u8 = 3;
@@ -199,7 +220,7 @@ fn begins(packet: &Packet, frame: &impl Frame, port_answers: bool) -> Option<boo
     match packet.source_port {
         53 => (!port_answers && third & DNS_RESPONSE == 0).then_some(true),
         123 => (!port_answers || first & 7 == NTP_CLIENT).then_some(true),
-        161 | 389 | 1900 | 5353 | 11_211 => None,
+        port if answers_anyone(port) => None,
         _ => Some(!port_answers),
     }
 }

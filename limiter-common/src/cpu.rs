@@ -14,16 +14,12 @@ use crate::{
     refusals::Refusals,
     sample::Sampler,
     state::{
-        backlog::Backlog,
-        hash::Hash,
-        notes::Repeat,
-        shortage::Shortage,
-        slots::Evictions,
-        standing::{Standing, Visitor},
-        total::Lease,
+        backlog::Backlog, hash::Hash, notes::Repeat, shortage::Shortage, slots::Evictions,
+        standing::Visitor, total::Lease,
     },
     time::{Now, Time},
     wire::{packet::Packet, reply::Reply},
+    witness::Witness,
 };
 use bytemuck::{Pod, Zeroable};
 
@@ -95,6 +91,7 @@ pub struct Local {
     pub queue: Queue,
     pub inside: Inside,
     pub reply: Reply,
+    pub witness: Witness,
     pub backlog: Backlog,
     pub refusals: Refusals,
 }
@@ -178,6 +175,9 @@ pub struct Sender {
     pub tcp_service: u32,
     /// Set if the packet is turned into a reset.
     pub is_reset: Flag,
+    /// Set if its refusal is a repeat of the one before.
+    pub is_repeated: Flag,
+    padding: u32,
     /// Every packet has a regular's rank unless room is short.
     pub rank: Rank,
     pub is_under_pressure: Flag,
@@ -198,7 +198,7 @@ impl Sender {
 
     #[inline(always)]
     pub fn is_stranger(&self) -> bool {
-        self.visitor.standing_number() < Standing::Known as u32
+        self.visitor.is_stranger()
     }
 
     /// A packet is counted under the step that drops it, or else the first that would, or else under

@@ -204,6 +204,12 @@ impl PackedOutcome {
         self.refuses() && !self.is_observed()
     }
 
+    /// As [`Reason::is_shared_budget`].
+    #[inline(always)]
+    pub fn is_for_lack_of_room(self) -> bool {
+        self.counter / 2 > Reason::PerSource as u32
+    }
+
     pub fn unpack(self) -> Option<Outcome> {
         let mut reasons = Reason::WITHOUT_RULE.iter().chain(Reason::WITH_RULE).copied();
         let reason = reasons.find(|&reason| reason as u32 == self.counter / 2)?;

@@ -48,6 +48,7 @@ pub fn repeat_refusal(
     let Finding { action, source, rule, visitor, outcome, want, .. } = refusal.finding;
     (cpu.sender.source, cpu.sender.visitor, cpu.sender.outcome) = (source, visitor, outcome);
     (cpu.sender.repeat, cpu.rule, cpu.last_rule) = (Repeat::NONE, rule, rule);
+    cpu.sender.is_repeated = true.into();
     if want.rank < Rank::REGULAR {
         cpu.count_want(want, &tables.shared().pressure);
     }

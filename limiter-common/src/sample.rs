@@ -4,7 +4,7 @@ use crate::{
     address::Address,
     flag::Flag,
     outcome::{PackedOutcome, RuleId},
-    state::notes::Repeat,
+    state::{notes::Repeat, standing::Visitor},
     time::{MILLISECOND, Time},
     wire::packet::Wrapping,
     word::Word,
@@ -84,7 +84,7 @@ pub struct Sample {
     pub time: Time,
     pub outcome: PackedOutcome,
     /// How many frames this one stands for, and how many packets each of them is. One that was taken
-    /// only for a capture stands for none.
+    /// only for a capture or as news stands for none.
     pub weight: u32,
     pub segments: u32,
     pub interface: u32,
@@ -94,25 +94,35 @@ pub struct Sample {
     pub is_solicited: Flag,
     /// The rule that had the last word on it. Its shedding is the one that applies.
     pub last_rule: RuleId,
-    pub is_stranger: Flag,
+    /// Set if this side talks with its source.
+    pub is_answered: Flag,
+    /// Set if it is its source's [first drop](crate::witness) of this minute.
+    pub is_news: Flag,
+    padding: u32,
+    pub visitor: Visitor,
     pub repeat: Repeat,
     pub wrapping: Wrapping,
     pub bytes: [u8; SAMPLED_BYTES],
 }
 
-/// Which refused frames user space wants. It lapses by itself if nobody renews it.
+/// Which frames user space wants. It lapses by itself if nobody renews it.
 #[derive(Default, Zeroable)]
 #[repr(C)]
 pub struct CaptureOrder {
     pub until: Word,
     pub network: [Word; 2],
     pub mask: [Word; 2],
+    /// Not zero if those that pass are wanted too.
+    pub takes_passed: Word,
+    /// The wanted frames that there was no room for.
+    pub missed: Word,
 }
 
 impl CaptureOrder {
     #[inline(always)]
-    pub fn wants(&self, source: Address) -> bool {
+    pub fn wants(&self, source: Address, outcome: PackedOutcome) -> bool {
         let read = |[high, low]: &[Word; 2]| Address { high: high.get(), low: low.get() };
-        source.masked(read(&self.mask)) == read(&self.network)
+        (outcome.refuses() || self.takes_passed.get() != 0)
+            && source.masked(read(&self.mask)) == read(&self.network)
     }
 }

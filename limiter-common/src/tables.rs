@@ -16,7 +16,7 @@ use crate::{
     shedding::Shedding,
     state::{
         account::Account,
-        backlog::{Backlog, Repeaters},
+        backlog::Backlog,
         ban::BanKey,
         challenges::Challenges,
         flows::FlowSet,
@@ -24,6 +24,7 @@ use crate::{
         hint::{self, Line},
         known::KnownSet,
         notes::Notes,
+        recent::RecentKeys,
         returning::{CLIENT_SETS, ClientSet},
         slots::Set,
         total::Total,
@@ -32,6 +33,7 @@ use crate::{
     },
     time::Time,
     wire::received::Received,
+    witness::Testimony,
     word::Word,
 };
 use bytemuck::Zeroable;
@@ -147,7 +149,9 @@ pub struct Shared {
     pub totals: Totals,
     pub challenges: Challenges,
     pub pressure: Pressure,
-    pub repeaters: Repeaters,
+    /// The strangers who have repeated a packet.
+    pub repeaters: RecentKeys,
+    pub testimony: Testimony,
 }
 
 #[derive(Zeroable)]
@@ -174,5 +178,5 @@ pub struct Control {
     pub flows_are_complete: Word,
     pub capture: CaptureOrder,
     /// Each total has a cache line to itself.
-    rest_of_cache_line: [u64; 7],
+    rest_of_cache_line: [u64; 5],
 }

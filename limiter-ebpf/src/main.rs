@@ -160,7 +160,7 @@ steps!(
 #[inline(always)]
 fn carry_out(action: Action, ctx: &XdpContext, maps: Maps, policy: &Policy, cpu: &mut Cpu) -> u32 {
     count(cpu);
-    sampling::offer(XdpFrame(ctx.ctx), maps.control(), policy, cpu);
+    sampling::offer(XdpFrame(ctx.ctx), maps, policy, cpu);
     match action {
         Action::Drop => return XDP_DROP,
         Action::Challenge | Action::Reject => {
@@ -261,6 +261,7 @@ fn begin_tick(ctx: &XdpContext, maps: Maps, cpu: &mut Cpu) {
     cpu.tick = maps.tick();
     cpu.local.now = maps.precise_time().into();
     cpu.local.socket_checks = 0;
+    cpu.local.witness.refill(&cpu.local.now);
     cpu.sampler.relax(cpu.local.now.time);
     if cpu.local.evictions != cpu.evictions_told && cpu.local.now.second >= cpu.quiet_until {
         cpu.evictions_told = cpu.local.evictions;

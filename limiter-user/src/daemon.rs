@@ -3,7 +3,7 @@
 use crate::{
     api,
     engine::{Engine, Handle},
-    server::{listen, with_json_errors},
+    server::{listen, mark_change, with_json_errors},
     tasks,
 };
 use anyhow::Result;
@@ -122,6 +122,9 @@ async fn reload(engine: Handle) {
         Ok(done) => {
             info!("{}", done.message);
             log_warnings(&done.warnings);
+            if done.changed {
+                mark_change(engine, done.message).await.ok();
+            }
         }
         Err(error) => error!(cause = format!("{error:#}"), "SIGHUP changed nothing"),
     }

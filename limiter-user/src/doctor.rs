@@ -79,7 +79,7 @@ pub fn examine(config: &Config, patterns: &[InterfacePattern]) -> Result<Vec<Fin
     findings.extend(config.next_program.as_deref().map(next_program));
     findings.extend(config.seeks_overload().then(overload));
     let is_plain = |it: &Interface| &*it.name != "lo" && it.framing != Framing::Other;
-    let config = &config.clone().or_builtin_rules()?;
+    let config = &config.clone().with_builtin_rules();
     for it in all.iter().filter(|it| names.contains(&it.name) || names.is_empty() && is_plain(it)) {
         findings.extend(interface(it, &all, config)?);
     }

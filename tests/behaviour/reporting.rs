@@ -140,14 +140,14 @@ fn an_attack_keeps_its_totals_when_its_rule_is_renamed() {
     let rule = one_rule("per-source.rate = '0/s'");
     let host = Host::running(&rule);
     let sender = Sender::new(&host.wire);
-    sender.repeat(&Frame::from("198.51.100.7"), 1000);
+    sender.repeat(&Frame::from("198.51.100.7"), 3000);
     wait_until("it has begun", || host.log().contains("attack began"));
     sender.repeat(&Frame::from("198.51.100.7"), 500);
-    wait_until("all are counted", || host.packets(&[]) == 1500);
+    wait_until("all are counted", || host.packets(&[]) == 3500);
     host.configure(&rule.replace("all", "renamed"));
     host.cli("reload");
     wait_until("it has ended", || host.log().contains("attack ended"));
-    assert_has(&host.log(), " dropped=1500 ");
+    assert_has(&host.log(), " dropped=3500 ");
 }
 
 #[test]

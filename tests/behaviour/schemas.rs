@@ -101,6 +101,11 @@ fn the_requests_and_replies_of_every_route_fit_the_api_document() {
         ("post", "notify/test", "", ""),
         ("delete", "rules/{name}", "absent", ""),
         ("get", "fleet/attacks", "", ""),
+        ("get", "fleet/inspect/{address}", "198.51.100.7", ""),
+        ("get", "history", "", ""),
+        ("get", "history/seconds", "", ""),
+        ("post", "trace", "", r#"{"source": "198.51.100.7"}"#),
+        ("post", "forget", "", ""),
     ] {
         let path: Vec<_> =
             route.split('/').map(|part| if part.starts_with('{') { value } else { part }).collect();

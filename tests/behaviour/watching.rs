@@ -102,7 +102,8 @@ fn inspect_names_what_applies_and_spends_nothing() {
     let text = host.cli("inspect 198.51.100.7");
     for part in [
         "deny 198.51.0.0/16 from command: abuse",
-        "about 20 dropped as per_source (rule all)",
+        "about 20 to udp/5300",
+        "because it was over the per-source budget of rule all",
         "never",
     ] {
         assert_has(&text, part);

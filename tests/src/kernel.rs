@@ -32,7 +32,7 @@ pub const CLOCK: Clock = Clock { booted: Timestamp(-((START / MILLISECOND) as i6
 pub type Counts = BTreeMap<(String, &'static str, &'static str), Count>;
 
 pub fn parse(text: &str) -> Config {
-    file::parse(text, Path::new("test.toml")).and_then(Config::or_builtin_rules).unwrap()
+    file::parse(text, Path::new("test.toml")).unwrap().with_builtin_rules()
 }
 
 /// A configuration of one rule, `all`, with these lines.

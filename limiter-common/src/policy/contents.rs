@@ -1,4 +1,11 @@
 //! Matches on what a packet holds beyond its addresses and ports, and ends timed rules.
+//!
+//! To add a matcher:
+//! 1. Read the field into `Packet`, which may have no hidden padding.
+//! 2. Add its masks to [`Contents`], check them in `narrow`, and fill them in `fill_contents`.
+//! 3. Add the key to `Rule` and its `matchers`, and the flag to `AddRule`.
+//! 4. Give the field a realistic value in `lifeline.rs`, whose packets stand for the operator's.
+//! 5. Teach the tests' `model.rs` and `agreement.rs`, and raise `LAYOUT_VERSION`.
 
 use super::rule_bit::RuleBit;
 use crate::{

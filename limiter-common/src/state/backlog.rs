@@ -4,6 +4,7 @@
 use super::{
     hash::Hash,
     notes::{self, Notes, Repeat},
+    recent::RecentKeys,
 };
 use crate::{
     opaque::opaque,
@@ -18,20 +19,6 @@ const SPAN: u64 = 1 << 15;
 const HURRIED_SPAN: Time = SPAN * MILLISECOND / 1000;
 /// More new repeaters than this in a span would push each other out before their next try.
 const MOST_REPEATERS: u64 = SPAN / 128;
-const REPEATER_WORDS: u32 = 1 << 16;
-
-/// The senders who have repeated a packet, in a table that stays in a CPU's own cache. Their notes are
-/// never put off.
-#[derive(Zeroable)]
-#[repr(transparent)]
-pub struct Repeaters([Notes; REPEATER_WORDS as usize]);
-
-impl Repeaters {
-    #[inline(always)]
-    fn of(&self, key: Hash) -> &Notes {
-        &self.0[key.index(REPEATER_WORDS) as usize]
-    }
-}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -46,9 +33,9 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    /// Must be called for each packet that is to be noted.
+    /// Must be called for each packet that is to be noted. The notes of `repeaters` are never put off.
     #[inline(always)]
-    pub fn puts_off(&mut self, key: Hash, repeaters: &Repeaters, now: Time) -> bool {
+    pub fn puts_off(&mut self, key: Hash, repeaters: &RecentKeys, now: Time) -> bool {
         self.packets += 1;
         if self.packets >= SPAN {
             cold_path();
@@ -57,7 +44,7 @@ impl Backlog {
             self.hurries_until = u64::from(hurries) * (now + 2 * HURRIED_SPAN);
             (self.span_began, self.packets, self.new_repeaters) = (now, 0, 0);
         }
-        if now >= self.hurries_until || repeaters.of(key).names(key) {
+        if now >= self.hurries_until || repeaters.has(key) {
             return false;
         }
         self.keys[opaque(self.len as u32) % KEYS] = key;
@@ -72,9 +59,9 @@ impl Backlog {
 
     /// Must be called with what the notes have said of each packet.
     #[inline(always)]
-    pub fn learn(&mut self, key: Hash, repeat: Repeat, repeaters: &Repeaters) {
-        if repeat != Repeat::NONE && !repeaters.of(key).names(key) {
-            repeaters.of(key).name(key);
+    pub fn learn(&mut self, key: Hash, repeat: Repeat, repeaters: &RecentKeys) {
+        if repeat != Repeat::NONE && !repeaters.has(key) {
+            repeaters.add(key);
             self.new_repeaters += 1;
         }
     }
@@ -84,7 +71,7 @@ impl Backlog {
     pub fn catch_up<'a>(
         &mut self,
         notes_of: impl Fn(Hash) -> Option<&'a Notes>,
-        repeaters: &Repeaters,
+        repeaters: &RecentKeys,
         now: Time,
     ) {
         self.len = 0;
@@ -113,7 +100,7 @@ mod tests {
 
     struct Host {
         backlog: Backlog,
-        repeaters: Box<Repeaters>,
+        repeaters: Box<RecentKeys>,
         notes: Vec<Notes>,
     }
 
@@ -136,7 +123,7 @@ mod tests {
     /// What a newcomer's first five packets are found to be, 200 ms apart, in a flood of this rate.
     fn newcomer(rate: u64, forged: impl Fn(u64) -> u64) -> Vec<Option<Repeat>> {
         let notes = Vec::from_iter((0..1 << 22).map(|_| Notes::zeroed()));
-        let repeaters = Box::new(Repeaters::zeroed());
+        let repeaters = Box::new(RecentKeys::zeroed());
         let (mut host, mut found) =
             (Host { backlog: Backlog::zeroed(), repeaters, notes }, Vec::new());
         for number in 1..=rate / 5 * 6 {

@@ -94,6 +94,10 @@ impl KnownSet {
         })
     }
 
+    pub fn clear(&self) {
+        self.0.iter().for_each(|place| place.set(Record::default()));
+    }
+
     /// Puts a source back, unless the set is full of ones that are worth as much.
     pub fn restore(&self, memo: Memo, now: &Now) {
         let record = Record::from_memo(memo, now);
@@ -182,6 +186,11 @@ pub fn prove(set: &KnownSet, now: &Now, source: u64) -> bool {
         place.set(record.proven());
         !record.is_proven(now)
     })
+}
+
+#[verified_once]
+pub fn is_source_known(set: &KnownSet, now: &Now, source: u64) -> bool {
+    set.peek(Hash(source), now).is_known(now)
 }
 
 #[verified_once]

@@ -38,18 +38,6 @@ impl Notes {
     pub(super) fn fetch(&self) {
         self.0.get();
     }
-
-    #[inline(always)]
-    pub(super) fn names(&self, key: Hash) -> bool {
-        let word = self.0.get();
-        is_own(word as u32, key) || is_own((word >> 32) as u32, key)
-    }
-
-    /// Makes a note that says nothing but whose it is.
-    #[inline(always)]
-    pub(super) fn name(&self, key: Hash) {
-        self.0.set(self.0.get() << 32 | u64::from(key.0 as u32));
-    }
 }
 
 #[inline(always)]

@@ -175,6 +175,11 @@ impl Record {
         self.idle_seconds(now) + self.get(TENURE)
     }
 
+    /// Whether the source has been known without a break for these seconds. A record counts only 1,023.
+    pub fn is_known_for(self, seconds: u64, now: &Now) -> bool {
+        self.is_known(now) && self.age(now) >= seconds.min(TENURE.max())
+    }
+
     #[inline(always)]
     fn visits(self, now: &Now) -> u64 {
         if self.idle_seconds(now) > MEMORY { 0 } else { self.get(VISITS) }

@@ -98,6 +98,10 @@ impl ClientSet {
         note_clients_visit(self, source.0, recall, is_calm.into());
     }
 
+    pub fn clear(&self) {
+        self.0.iter().for_each(|word| word.set(0));
+    }
+
     /// Gives the returning clients, and erases the records that have lapsed.
     pub fn sweep(&self, recall: Recall) -> impl Iterator<Item = ClientMemo> {
         self.0.iter().filter_map(move |word| {

@@ -105,6 +105,12 @@ impl Visitor {
         self.0 & Self::KNOWN != 0
     }
 
+    /// Neither known nor proven.
+    #[inline(always)]
+    pub fn is_stranger(self) -> bool {
+        self.standing_number() < Standing::Known as u32
+    }
+
     /// Known, and not young.
     #[inline(always)]
     pub fn is_well_known(self) -> bool {

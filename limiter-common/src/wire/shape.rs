@@ -54,8 +54,18 @@ impl Shape {
             kind: packet.kind as u16,
             network: Self::network_of(source),
             ttl: packet.ttl as u8,
-            client: folded(if source.is_v4() { source.low } else { source.high } as u32, 8) as u8,
+            client: Self::client_of(source),
         }
+    }
+
+    #[inline(always)]
+    fn client_of(address: Address) -> u8 {
+        folded(if address.is_v4() { address.low } else { address.high } as u32, 8) as u8
+    }
+
+    /// A shape has only twenty bits of its source, so one address in a million is taken for it.
+    pub fn may_be_from(&self, source: Address) -> bool {
+        (self.network, self.client) == (Self::network_of(source), Self::client_of(source))
     }
 
     /// An IPv4 /12, or twelve bits for an IPv6 /32.

@@ -4,6 +4,7 @@ mod bans;
 mod entries;
 mod feeds;
 mod fleet;
+mod history;
 mod inspect;
 mod notify;
 mod overrides;
@@ -20,6 +21,7 @@ pub fn routes() -> Routes {
     let mut routes = Routes::default();
     for add_to in [
         traffic::add_to,
+        history::add_to,
         notify::add_to,
         feeds::add_to,
         bans::add_to,

@@ -8,12 +8,12 @@ use crate::{
 use anyhow::{Context, Result};
 use axum::{
     Json,
-    extract::{Path, State},
+    extract::{Path, Query, State},
 };
 use limiter_api::{
-    attacks::{Attack, Attacks},
+    attacks::{Attack, Attacks, AttacksQuery},
     status::TrafficRates,
-    traffic::{CaptureBatch, CaptureRequest, CapturedFrame, Top},
+    traffic::{CaptureBatch, CaptureRequest, CapturedFrame, Top, TraceBatch, TraceRequest},
 };
 use limiter_common::time::{SECOND, Time};
 use limiter_engine::Filter;
@@ -25,6 +25,7 @@ const TOP_WINDOW: Time = 2 * SECOND;
 pub fn add_to(api: &mut Routes) {
     api.add(Method::Get, "top", "top", top);
     api.add(Method::Post, "capture", "capture", capture);
+    api.add(Method::Post, "trace", "trace", trace);
     api.add(Method::Get, "attacks", "listAttacks", attacks);
     api.add(Method::Get, "attacks/{id}", "showAttack", attack);
     api.add(Method::Get, "attacks/{id}/sample", "attackSample", sample);
@@ -71,8 +72,25 @@ async fn capture(
     Ok(Json(polling.await?))
 }
 
-async fn attacks(State(engine): State<Handle>) -> Reply<Attacks> {
-    Ok(Json(Attacks { attacks: engine.view().reports.traffic.attacks.attacks.clone() }))
+async fn trace(
+    State(engine): State<Handle>,
+    Json(request): Json<TraceRequest>,
+) -> Reply<TraceBatch> {
+    let polling = engine.call(|engine| {
+        engine.features.traffic.collect(&engine.filter);
+        engine.features.traffic.capture.trace(request, &mut engine.filter)
+    });
+    Ok(Json(polling.await?))
+}
+
+async fn attacks(
+    State(engine): State<Handle>,
+    Query(query): Query<AttacksQuery>,
+) -> Reply<Attacks> {
+    let view = engine.view();
+    let all = view.reports.traffic.attacks.attacks.iter();
+    let wanted = all.filter(|attack| query.takes(attack, view.filter.clock.now()));
+    Ok(Json(Attacks { attacks: wanted.cloned().collect() }))
 }
 
 fn report(monitor: &Monitor, id: u64) -> Result<&AttackReport> {

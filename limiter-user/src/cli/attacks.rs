@@ -8,7 +8,7 @@ use super::{
 };
 use anyhow::{Context, Result, ensure};
 use limiter_api::{
-    attacks::{Attack, Attacks},
+    attacks::{Attack, Attacks, AttacksQuery, Kind},
     fleet::{FleetAttacks, HostsAttack},
     timeline::{Served, Stretch, Timeline},
     traffic::CapturedFrame,
@@ -21,8 +21,10 @@ use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show the stored attacks, the newest first
+    /// Show the stored attacks and surges, the newest first
     List {
+        #[command(flatten)]
+        query: AttacksQuery,
         /// The latest of every host of the fleet
         #[arg(long)]
         fleet: bool,
@@ -65,8 +67,14 @@ struct Upstream {
 impl Command {
     pub fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
-            Self::List { fleet: false } => out.report(&client.get("attacks")?, as_table),
-            Self::List { fleet: true } => out.report(&of_fleet(client)?, fleet_as_table),
+            Self::List { query, fleet: false } => {
+                out.report(&client.query("attacks", &query)?, as_table)
+            }
+            Self::List { query, fleet: true } => {
+                let mut all = of_fleet(client)?;
+                all.attacks.retain(|it| query.takes(&it.attack, Timestamp::now()));
+                out.report(&all, fleet_as_table)
+            }
             Self::Show(show @ Show { id: Some(id), fleet: false, .. }) => show.own(id, client, out),
             Self::Show(show) => show.of_fleet(client, out),
         }
@@ -120,6 +128,7 @@ fn print_flowspec<'a>(
 ) -> Result<()> {
     let rule = |attack: &'a Attack| {
         let cause = match attack.analysis.share_of_normal {
+            _ if attack.kind == Kind::Surge => "it is a surge of real traffic",
             Some(_) => {
                 "a router sees no TTL, payload or who began a conversation, and would also drop \
                         normal traffic or what this host asks for"
@@ -140,7 +149,7 @@ fn began(attack: &Attack) -> String {
 }
 
 fn length(attack: &Attack) -> String {
-    let length = whole_seconds(attack.ended.unwrap_or(Timestamp::now()).since(attack.began));
+    let length = whole_seconds(attack.length(Timestamp::now()));
     if attack.ended.is_some() { length } else { format!("{length} so far") }
 }
 
@@ -152,21 +161,29 @@ fn peak(attack: &Attack) -> String {
     )
 }
 
-fn row(it: &Attack) -> [String; 6] {
+fn row(it: &Attack) -> [String; 7] {
     let signature = it.analysis.signature.clone();
-    [it.id.to_string(), or_dash(it.rule.as_ref()), began(it), length(it), peak(it), signature]
+    [
+        it.id.to_string(),
+        it.kind.to_string(),
+        or_dash(it.rule.as_ref()),
+        began(it),
+        length(it),
+        peak(it),
+        signature,
+    ]
 }
 
 fn as_table(Attacks { attacks }: &Attacks) -> String {
-    table(["ID", "RULE", "BEGAN", "LASTED", "PEAK", "SIGNATURE"], attacks.iter().map(row))
+    table(["ID", "KIND", "RULE", "BEGAN", "LASTED", "PEAK", "SIGNATURE"], attacks.iter().map(row))
 }
 
 fn fleet_as_table(FleetAttacks { attacks, .. }: &FleetAttacks) -> String {
     let rows = attacks.iter().map(|HostsAttack { host, attack }| {
-        let [id, rule, began, length, peak, signature] = row(attack);
-        [host.clone(), id, rule, began, length, peak, signature]
+        let [id, kind, rule, began, length, peak, signature] = row(attack);
+        [host.clone(), id, kind, rule, began, length, peak, signature]
     });
-    table(["HOST", "ID", "RULE", "BEGAN", "LASTED", "PEAK", "SIGNATURE"], rows)
+    table(["HOST", "ID", "KIND", "RULE", "BEGAN", "LASTED", "PEAK", "SIGNATURE"], rows)
 }
 
 fn course(Timeline { stretches, measures }: &Timeline) -> Option<String> {
@@ -187,8 +204,15 @@ fn course(Timeline { stretches, measures }: &Timeline) -> Option<String> {
             answered,
         ]
     };
-    let header =
-        ["AFTER", "REFUSED/S", "PASSED/S", "BIT/S", "KNOWN SERVED", "NEWCOMERS SERVED", "PROOFS/S"];
+    let header = [
+        "AFTER",
+        "REFUSED/S",
+        "PASSED/S",
+        "BIT/S",
+        "KNOWN SERVED",
+        "NEWCOMERS SERVED",
+        "CHALLENGES ANSWERED/S",
+    ];
     let done = table(
         ["AFTER", "WHAT WAS DONE"],
         measures.iter().map(|it| [after(it.from), it.text.clone()]),
@@ -206,12 +230,17 @@ fn as_text(attack: &Attack, more: &str) -> String {
         true => cells::NO_DOMINANT_SOURCE.to_owned(),
         false => cells::talkers("SOURCE", &analysis.sources),
     };
+    let shortages = attack.shortages.iter().map(|it| format!("\ncause of drops: {it}"));
     let summary = format!(
-        "attack {id} on rule {}, from {} for {}\npeak {}; {dropped} dropped, {passed} passed{observed}\nsignature: {}",
+        "{} {id} on {}, under rule {}, from {} for {}\npeak {}, and {}/s refused; {dropped} dropped, {passed} passed{observed}{}\nsignature: {}",
+        attack.kind.noun(),
+        attack.service,
         or_dash(attack.rule.as_ref()),
         began(attack),
         length(attack),
         peak(attack),
+        short(attack.peak_refused_per_second),
+        shortages.collect::<String>(),
         analysis.signature
     );
     let sections = [
@@ -226,18 +255,18 @@ fn as_text(attack: &Attack, more: &str) -> String {
     joined(sections.into_iter().flatten(), "\n\n")
 }
 
-fn advice(Attack { analysis, .. }: &Attack, more: &str) -> String {
-    let percent = |share: Option<f64>| format!("{:.1}%", share.unwrap_or(0.0) * 100.0);
-    let [flood, normal] = [analysis.share_of_flood, analysis.share_of_normal].map(percent);
+fn advice(Attack { kind, analysis, .. }: &Attack, more: &str) -> String {
+    let flood = format!("{:.1}%", analysis.share_of_flood.unwrap_or(0.0) * 100.0);
     // A shell takes `!` for a reference to its history.
     let quoted =
         |word: &String| if word.contains('!') { format!("'{word}'") } else { word.clone() };
     match (&analysis.command, analysis.share_of_normal) {
+        _ if *kind == Kind::Surge => "This is a rise of real traffic that has cost nobody anything, so no rule is offered.".to_owned(),
         (Some(words), _) => format!(
-            "This blocks {flood} of the flood, and {normal} of normal traffic:\n  limiter {}{more}",
+            "This blocks {flood} of the flood, and nothing that clients were seen to send:\n  limiter {}{more}",
             joined(words.iter().map(quoted), " ")
         ),
-        (None, Some(_)) => format!("No rule is offered. The signature also matches {normal} of normal traffic, or the first packets of many newcomers."),
+        (None, Some(_)) => "No rule is offered, since it would also hit clients that were here before.".to_owned(),
         (None, None) => "No rule is offered, since too little normal traffic has been seen to tell what it would hit.".to_owned(),
     }
 }

@@ -68,6 +68,10 @@ impl Client {
         self.send(self.request(Method::GET, route))
     }
 
+    pub fn query<T: DeserializeOwned>(&self, route: &str, query: &impl Serialize) -> Result<T> {
+        self.send(self.request(Method::GET, route).query(query))
+    }
+
     pub fn put(&self, route: &str, body: &impl Serialize) -> Result<Done> {
         self.send(self.request(Method::PUT, route).json(body))
     }

@@ -7,7 +7,7 @@ use limiter_api::reply::Done;
 use limiter_geo::Atlas;
 use limiter_host::cookies;
 use limiter_policy::{
-    config::{BUILTIN_POLICY, Config, DEFAULT_PATH},
+    config::{BUILTIN_POLICY, Config, DEFAULT_PATH, DISPLACED},
     file,
     text::count,
     warnings,
@@ -29,7 +29,7 @@ impl Command {
         let Self::Show { builtin } = self;
         if builtin {
             return out
-                .report(&Config::default().or_builtin_rules()?, |_| BUILTIN_POLICY.to_owned());
+                .report(&Config::default().with_builtin_rules(), |_| BUILTIN_POLICY.to_owned());
         }
         let config: Config = client.get("config")?;
         let text = toml::to_string(&config)?;
@@ -47,7 +47,15 @@ impl Check {
     pub fn run(self, out: Output) -> Result<()> {
         let config = file::load(&self.file)?;
         let rules = match config.rules.len() {
-            0 => "no rules, so the built-in policy applies".to_owned(),
+            0 if config.wants_builtin_rules() => {
+                "no rules, so the built-in policy applies".to_owned()
+            }
+            rules if config.wants_builtin_rules() => {
+                format!("{}, and then the built-in ones", count(rules, "rule"))
+            }
+            rules if config.displaces_builtin_rules() => {
+                format!("{}, and {DISPLACED}", count(rules, "rule"))
+            }
             rules => count(rules, "rule"),
         };
         let files = config.feeds.iter().filter(|feed| feed.path.is_some());
@@ -66,7 +74,7 @@ impl Check {
             bail!(obstacle);
         }
         let warnings =
-            [unreadable, geo, cookies, warnings::of(&config.or_builtin_rules()?)].concat();
+            [unreadable, geo, cookies, warnings::of(&config.with_builtin_rules())].concat();
         out.done(Done {
             changed: false,
             message: format!("{} is valid: {rules}", self.file.display()),

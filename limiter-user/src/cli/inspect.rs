@@ -4,26 +4,72 @@ use super::{
     client::Client,
     output::{Output, or_dash, table, time_left, whole_seconds},
 };
+use crate::features::history::words::{in_doubt, when, why};
 use anyhow::{Context, Result};
-use limiter_api::traffic::{Balance, Inspection, ListedEntry, RuleBalance, SharedBalance};
-use limiter_policy::{clock::Timestamp, network::parse_address, text::printable};
-use std::net::IpAddr;
+use limiter_api::{
+    history::{Fate, FleetFate, InspectQuery},
+    traffic::{Balance, Inspection, ListedEntry, RuleBalance, SharedBalance},
+};
+use limiter_policy::{
+    clock::Timestamp,
+    network::Network,
+    text::{joined, printable},
+    units::Period,
+};
+use std::{net::IpAddr, time::Duration};
+
+/// A shortage that has refused somebody so lately may do so again.
+const LATELY: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Inspect {
-    #[arg(value_parser = one_address)]
-    address: IpAddr,
+    /// An address, or a source as `top` prints it
+    #[arg(value_parser = address_and_prefix, value_name = "ADDRESS")]
+    address: (IpAddr, u8),
+    /// How far to look back, such as 12h [default: all that is remembered]
+    #[arg(long, value_name = "TIME")]
+    since: Option<Period>,
+    /// Ask every host of the fleet
+    #[arg(long)]
+    fleet: bool,
 }
 
-/// Also takes a source as `top` prints it, with a prefix length.
-fn one_address(text: &str) -> Result<IpAddr> {
-    text.trim().split('/').next().and_then(parse_address).context("it is not an IP address")
+fn address_and_prefix(text: &str) -> Result<(IpAddr, u8)> {
+    let (network, address) =
+        Network::parse_loosely(text.trim()).context("it is not an IP address")?;
+    Ok((address.to_canonical(), network.net().prefix_len()))
 }
 
 impl Inspect {
     pub fn run(self, client: &Client, out: Output) -> Result<()> {
-        out.report(&client.get(&format!("inspect/{}", self.address))?, as_text)
+        let (address, prefix) = self.address;
+        let query = &InspectQuery { since: self.since, prefix: Some(prefix) };
+        match self.fleet {
+            true => {
+                out.report(&client.query(&format!("fleet/inspect/{address}"), query)?, of_fleet)
+            }
+            false => out.report(&client.query(&format!("inspect/{address}"), query)?, as_text),
+        }
     }
+}
+
+fn of_fleet(FleetFate { answer, hosts, .. }: &FleetFate) -> String {
+    let lines =
+        hosts.iter().map(|it| format!("{}: {}", printable(&it.host), printable(&it.fate.answer)));
+    format!("{}\n\n{}", printable(answer), joined(lines, "\n"))
+}
+
+/// The answer, and what it has left out.
+fn past(Fate { answer, drops, doubts, .. }: &Fate) -> String {
+    let runs = drops.iter().map(|it| {
+        let (packets, when) = (it.estimated_packets, when(it.first, it.last));
+        format!("\n  about {packets} to {} {when}, because {}", it.service, why(it))
+    });
+    let others = doubts
+        .iter()
+        .skip(drops.is_empty().into())
+        .map(|it| format!("\n  maybe: {}", in_doubt(it)));
+    answer.clone() + &runs.chain(others).collect::<String>()
 }
 
 fn left(balance: &Balance) -> String {
@@ -82,15 +128,20 @@ fn as_text(it: &Inspection) -> String {
             format!("banned by rule {}, ends {}", ban.rule, time_left(Some(ban.expires)))
         }),
     );
-    lines.extend(it.recent_drops.iter().map(|drops| {
+    lines.extend(it.recent_drops.iter().filter(|drops| drops.observed).map(|drops| {
         let ago = whole_seconds(Timestamp::now().since(drops.last));
         format!(
-            "about {} dropped as {} (rule {}), the last {ago} ago",
+            "about {} would have been dropped as {} (rule {}), the last {ago} ago",
             drops.estimated_packets,
             drops.reason,
             or_dash(drops.rule.as_ref())
         )
     }));
+    let refusals =
+        it.fate.drops.iter().filter(|drops| drops.reason == "overload").map(|it| it.last);
+    let lacks_room = refusals
+        .chain(it.fate.doubts.iter().filter(|doubt| doubt.service.is_some()).map(|it| it.last))
+        .any(|last| Timestamp::now().since(last) < LATELY);
     lines.extend(it.rules.iter().filter_map(|it| {
         Some(format!(
             "holds {} of {} connections under rule {}",
@@ -107,6 +158,7 @@ fn as_text(it: &Inspection) -> String {
     let row = |RuleBalance { rule, balance, subnet, total, established, .. }: &RuleBalance| {
         let wait = match balance.retry_after_seconds {
             None => "never".to_owned(),
+            Some(0.0) if lacks_room && it.list.is_none() => "when there is room".to_owned(),
             Some(0.0) => "now".to_owned(),
             Some(seconds) => format!("{:.3}s", (seconds * 1000.0).ceil() / 1000.0),
         };
@@ -120,7 +172,8 @@ fn as_text(it: &Inspection) -> String {
         ]
     };
     format!(
-        "{}\n\n{}",
+        "{}\n\n{}\n\n{}",
+        past(&it.fate),
         lines.join("\n"),
         table(
             ["RULE", "TOKENS", "ESTABLISHED", "SUBNET", "TOTAL", "RETRY AFTER"],

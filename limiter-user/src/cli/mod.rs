@@ -7,6 +7,7 @@ mod client;
 mod config;
 mod doctor;
 mod feeds;
+mod history;
 mod inspect;
 mod lists;
 mod notify;
@@ -21,11 +22,12 @@ mod simulate;
 mod status;
 mod suggest;
 mod top;
+mod trace;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use client::Client;
-use limiter_api::reload::Reload;
+use limiter_api::{history::HistoryQuery, reload::Reload};
 use limiter_engine::{Flags, last_good};
 use limiter_policy::{entry::List, errors::UsageError, text::printable_lines};
 use output::Output;
@@ -36,10 +38,10 @@ use std::{
 };
 
 const SEE_ALSO: &str = "Exit status is 0 on success, 1 on failure and 2 on wrong usage.\n\n\
-    The configuration is /etc/limiter/limiter.toml, and changes are stored in /var/lib/limiter.\n\n\
+    The configuration is /etc/limiter/limiter.toml, and all else is stored in /var/lib/limiter.\n\n\
     The manual is in /usr/share/doc/limiter.";
 
-/// A flood limiter: holds every source to its rate at the NIC, with XDP
+/// A flood limiter: drops at the NIC what your services have no room for, and keeps their clients served
 #[derive(Parser)]
 #[command(name = "limiter", version, after_long_help = SEE_ALSO)]
 pub struct Cli {
@@ -57,19 +59,23 @@ pub struct Cli {
 enum Command {
     /// Run the daemon in the foreground
     Run(Flags),
-    /// Show interfaces, rules, counters and overrides
+    /// Show how the host is: interfaces, overloads, the latest attack, rules and counters
     Status,
     /// Watch the traffic and its heaviest sources
     Top(top::Command),
-    /// Show all that applies to one address; spends none of its tokens
+    /// Say whether an address has had packets dropped, when and why, and show all that applies to it
     Inspect(inspect::Inspect),
+    /// Print what becomes of each packet of an address, as they come
+    Trace(trace::Trace),
+    /// Chart the traffic by the minute, with overloads, attacks and changes
+    History(HistoryQuery),
     /// Write a sample of the dropped packets as pcapng
     Capture(capture::Capture),
     /// Replay a capture against a configuration; needs no root and no daemon
     Simulate(simulate::Simulate),
     /// Print a configuration that fits the daemon's normal traffic, or a capture
     Suggest(suggest::Suggest),
-    /// Show what attacks there were, and how to block one
+    /// Show what attacks and surges there were, and how to block one
     #[command(subcommand)]
     Attack(attacks::Command),
     /// Add, remove or show rules
@@ -110,6 +116,8 @@ enum Command {
     Ban(bans::Command),
     /// Check the kernel, the privileges and the NICs; changes nothing
     Doctor(doctor::Doctor),
+    /// Erase all that this host has stored about clients; lists, bans and rules stay
+    Forget,
     /// Remove the filter and its pins, when no daemon is running
     Detach(service::Detach),
 }
@@ -149,6 +157,11 @@ fn run(Cli { socket, json, command }: Cli) -> Result<()> {
         Command::Reload(request) => out.done(client()?.post("reload", &request)?),
         Command::Top(command) => command.run(&client()?, out),
         Command::Inspect(command) => command.run(&client()?, out),
+        Command::Trace(command) => command.run(&client()?, out),
+        Command::History(query) => {
+            out.report(&client()?.query("history", &query)?, history::as_text)
+        }
+        Command::Forget => out.done(client()?.post("forget", &())?),
         Command::Capture(command) => command.run(&client()?, out),
         Command::Simulate(command) => command.run(out),
         Command::Suggest(command) => command.run(client, out),

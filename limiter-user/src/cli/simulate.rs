@@ -31,7 +31,7 @@ impl Simulate {
     pub fn run(self, out: Output) -> Result<()> {
         let config = path_or_default(self.config)
             .map_or(Ok(Config::default()), |path| file::load(&path))?
-            .or_builtin_rules()?;
+            .with_builtin_rules();
         let report = self.replaying.run(&self.capture, &config, |capture| {
             limiter_simulate::run(&config, system::possible_cpus(), capture)
         })?;

@@ -2,14 +2,14 @@
 
 use super::{
     client::Client,
-    output::{Output, or_dash, table, time_left},
+    output::{Output, or_dash, table, time_left, whole_seconds},
 };
 use anyhow::{Result, ensure};
 use limiter_api::{
     fleet::{FleetHost, FleetStatus},
-    status::{InterfaceStatus, Status, Traffic},
+    status::{InterfaceStatus, LatestAttack, Status, Traffic},
 };
-use limiter_policy::{budget::Budget, rule::Mode};
+use limiter_policy::{budget::Budget, clock::Timestamp, rule::Mode, text::joined};
 
 pub fn run(client: &Client, out: Output) -> Result<()> {
     let status: Status = client.get("status")?;
@@ -21,14 +21,49 @@ pub fn run(client: &Client, out: Output) -> Result<()> {
     Ok(())
 }
 
+/// The worst that can be said of the host, and its latest attack.
+fn headline(status: &Status) -> String {
+    let unfiltered =
+        joined(status.interfaces.iter().filter(|it| !it.filtered).map(|it| &it.name), ", ");
+    let overloaded = joined(status.overloads.iter().map(|it| &it.service), ", ");
+    let slow = joined(status.slow_services.iter().map(|it| &it.service), ", ");
+    let has_caveat = status.interfaces.iter().any(|it| !it.caveats.is_empty())
+        || status.fleet.as_ref().is_some_and(|it| !it.connected);
+    let is_stale = status.undone || status.config_stale.is_some();
+    let state = match &status.latest_attack {
+        _ if !unfiltered.is_empty() => format!("Not filtering {unfiltered}"),
+        _ if !overloaded.is_empty() => format!("No room at {overloaded}"),
+        Some(LatestAttack { ended: None, .. }) => {
+            "Under attack, and no service lacks room".to_owned()
+        }
+        _ if !slow.is_empty() => format!("Slow at {slow}"),
+        _ if has_caveat || is_stale || !status.warnings.is_empty() => {
+            "Filtering, but see the warnings".to_owned()
+        }
+        _ => "All is well".to_owned(),
+    };
+    let observing = if status.mode == Mode::Observe { ", only observing" } else { "" };
+    let ago = |time| whole_seconds(Timestamp::now().since(time));
+    let attack = match &status.latest_attack {
+        None => "No attack is on record".to_owned(),
+        Some(LatestAttack { id, service, began, ended: None }) => {
+            format!("Attack {id} on {service} began {} ago", ago(*began))
+        }
+        Some(LatestAttack { id, service, ended: Some(ended), .. }) => {
+            format!("The latest attack, {id} on {service}, ended {} ago", ago(*ended))
+        }
+    };
+    format!("{state}{observing}. {attack}.")
+}
+
 fn as_text(status: &Status) -> String {
     let Status { version, mode, lists, table: usage, .. } = status;
     let mut sections = vec![
-        format!("limiter {version}, mode {mode}"),
+        format!("{}\nlimiter {version}, mode {mode}", headline(status)),
         table(["INTERFACE", "XDP", "STATE"], status.interfaces.iter().map(interface)),
         rules(status),
         format!(
-            "allowlist {}, denylist {}, bans {}\nbuckets {} of {}, known sources {} of {}",
+            "allowlist {}, denylist {}, bans {}\nsources with a budget in use {} of {}, known sources {} of {}",
             lists.allow,
             lists.deny,
             status.bans,

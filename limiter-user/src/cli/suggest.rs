@@ -39,7 +39,7 @@ impl Suggest {
             let text = file::read(&path)?;
             config = file::parse(&text, &path)?;
             settings = text.parse()?;
-            settings.remove("rule");
+            settings.retain(|key, _| !["rule", "builtin"].contains(&key));
         }
         let (survey, warnings) = match &self.capture {
             Some(path) => self

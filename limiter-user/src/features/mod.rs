@@ -6,6 +6,7 @@ pub mod expiry;
 pub mod feeds;
 pub mod fleet;
 mod geo;
+pub mod history;
 mod known_sources;
 mod link;
 pub mod metrics;
@@ -34,7 +35,7 @@ pub struct Features {
     pub sockets: sockets::OwnSockets,
     replies: replies::Upkeep,
     overload: overload::Lookout,
-    known_sources: known_sources::Saver,
+    pub known_sources: known_sources::Saver,
     expiry: expiry::Expiry,
     pub fleet: fleet::member::Member,
 }
@@ -43,9 +44,10 @@ impl limiter_engine::Features for Features {
     type Reports = Reports;
 
     fn start(filter: &mut Filter) -> Result<Self> {
+        let lookout = overload::Lookout::start(filter)?;
         Ok(Self {
             wall_clock: wall_clock::Inherited::read(filter)?,
-            traffic: traffic::Monitor::start(filter)?,
+            traffic: traffic::Monitor::start(filter, lookout.clone())?,
             links: Default::default(),
             notifier: notify::Notifier::read(filter)?,
             feeds: feeds::Feeds::start(filter)?,
@@ -53,7 +55,7 @@ impl limiter_engine::Features for Features {
             bans: bans::Bans::restore(filter)?,
             sockets: Default::default(),
             replies: Default::default(),
-            overload: overload::Lookout::start(filter)?,
+            overload: lookout,
             known_sources: known_sources::Saver::start(filter),
             expiry: expiry::Expiry,
             fleet: Default::default(),

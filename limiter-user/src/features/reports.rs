@@ -1,6 +1,7 @@
 //! What the features show of their state. It is read without waiting for the engine.
 
 use super::{bans, feeds, fleet, geo, link, overload, replies, report::Report, traffic};
+use anyhow::{Context, Result};
 
 pub type View = limiter_engine::View<Reports>;
 
@@ -16,6 +17,10 @@ pub struct Reports {
 }
 
 impl Reports {
+    pub fn joined(&self) -> Result<&fleet::member::Joined> {
+        self.fleet.as_ref().context("--fleet needs a [fleet] table in the configuration")
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &dyn Report> {
         let Self { traffic, links, feeds, geo, bans, replies, overload, fleet } = self;
         // `traffic` adds to what `overload` has told.

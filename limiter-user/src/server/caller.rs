@@ -68,11 +68,21 @@ impl Caller {
     ) -> Reply<Done> {
         let UserId(uid) = self.user;
         let task = tokio::spawn(async move {
-            change.await.inspect(|done| {
-                let effect = if done.changed { "changed" } else { "unchanged" };
-                tracing::info!(uid, change = done.message, "{effect}");
-            })
+            let done = change.await?;
+            let effect = if done.changed { "changed" } else { "unchanged" };
+            tracing::info!(uid, change = done.message, "{effect}");
+            if done.changed {
+                tokio::spawn(mark_change(self.engine, done.message.clone()));
+            }
+            anyhow::Ok(done)
         });
         Ok(Json(task.await.map_err(anyhow::Error::from)??))
     }
+}
+
+/// For `history`.
+pub async fn mark_change(engine: Handle, text: String) -> Result<()> {
+    engine
+        .run(move |engine| engine.features.traffic.history.note_change(&text, &engine.filter))
+        .await
 }

@@ -5,6 +5,6 @@ pub mod listen;
 mod reply;
 mod routes;
 
-pub use caller::Caller;
+pub use caller::{Caller, mark_change};
 pub use reply::{ApiError, Reply, with_json_errors};
 pub use routes::{Method, Routes};

@@ -131,11 +131,7 @@ pub async fn status(view: &View) -> Option<FleetStatus> {
 
 pub async fn attacks(State(engine): State<Handle>) -> Reply<FleetAttacks> {
     let view = engine.view();
-    let Joined { server, .. } = view
-        .reports
-        .fleet
-        .as_ref()
-        .context("--fleet needs a [fleet] table in the configuration")?;
+    let Joined { server, .. } = view.reports.joined()?;
     let out_of_reach = || format!("the fleet's server {} is out of reach", server.config.url);
     let hosts = all(server).await.with_context(out_of_reach)?;
     let mut warnings =

@@ -8,7 +8,7 @@ use crate::{
         member::{self, Joined},
         server::{Action, Cursor, PAGE, Server},
     },
-    tasks::fleet_hosts::Publisher,
+    tasks::{fleet_hosts::Publisher, fleet_questions},
 };
 use anyhow::{Result, ensure};
 use limiter_host::system;
@@ -97,6 +97,7 @@ impl Follower {
         tokio::select! {
             failure = self.follow_changes() => failure,
             failure = follow_nodes(engine, server, nodes) => failure,
+            failure = fleet_questions::answer(engine, server) => failure,
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub mod feeds;
 pub mod fleet_hosts;
+pub mod fleet_questions;
 mod fleet_sync;
 mod notify;
 mod sockets;

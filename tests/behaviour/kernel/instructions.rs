@@ -93,12 +93,12 @@ fn in_peace() {
         &kernel,
         &[
             ("UDP passes", &|_| client(), XDP_PASS, [953, 1]),
-            ("an ACK passes", &|_| ack.clone(), XDP_PASS, [1117, 2]),
+            ("an ACK passes", &|_| ack.clone(), XDP_PASS, [1120, 2]),
             (
                 "an upload passes",
                 &|n| Frame { sequence: 1000 * n as u32, ..data.clone() },
                 XDP_PASS,
-                [1330, 4],
+                [1333, 4],
             ),
             ("UDP leaves", &|_| client().turned(), HANDED_ON, [304, 0]),
             ("an ACK leaves", &|_| ack.clone().turned(), HANDED_ON, [269, 0]),
@@ -111,15 +111,15 @@ fn in_peace() {
 fn one_plain_rule() {
     let kernel = kernel(&one_rule("per-source.rate = '100/s'"));
     test_run(kernel.xdp(), &client().bytes(), 1000);
-    assert_work(&kernel, &[("one rule refuses again", &|_| client(), XDP_DROP, [422, 0])]);
+    assert_work(&kernel, &[("one rule refuses again", &|_| client(), XDP_DROP, [431, 0])]);
     let bot = |n| Frame::udp(scattered(n));
     (0..100).for_each(|n| _ = test_run(kernel.xdp(), &bot(n).bytes(), 101));
     rest_from_repeating(&kernel);
     assert_work(
         &kernel,
         &[
-            ("one rule refuses", &bot, XDP_DROP, [515, 0]),
-            ("one rule passes", &|_| Frame::from("198.51.100.8"), XDP_PASS, [654, 0]),
+            ("one rule refuses", &bot, XDP_DROP, [558, 0]),
+            ("one rule passes", &|_| Frame::from("198.51.100.8"), XDP_PASS, [660, 0]),
         ],
     );
 }
@@ -133,10 +133,10 @@ fn a_known_source_over_its_budgets() {
     assert_work(
         &kernel,
         &[
-            ("its UDP", &|_| frames[0].clone(), XDP_DROP, [422, 0]),
-            ("its ping", &|_| frames[1].clone(), XDP_DROP, [336, 0]),
-            ("its SYN", &|_| frames[2].clone(), XDP_DROP, [335, 0]),
-            ("its ACK", &|_| frames[3].clone(), XDP_DROP, [407, 0]),
+            ("its UDP", &|_| frames[0].clone(), XDP_DROP, [431, 0]),
+            ("its ping", &|_| frames[1].clone(), XDP_DROP, [349, 0]),
+            ("its SYN", &|_| frames[2].clone(), XDP_DROP, [348, 0]),
+            ("its ACK", &|_| frames[3].clone(), XDP_DROP, [418, 0]),
         ],
     );
 }
@@ -153,14 +153,14 @@ fn spoofed_under_spent_totals() {
     assert_work(
         &kernel,
         &[
-            ("spoofed UDP is noted", &spoofed, XDP_DROP, [766, 1]),
-            ("a spoofed ACK", &|n| spoofed(n).tcp(ACK), XDP_DROP, [762, 0]),
-            ("a spoofed reset", &|n| spoofed(n).tcp(RST), XDP_DROP, [912, 1]),
-            ("a spoofed SYN is challenged", &|n| spoofed(n).tcp(SYN), XDP_TX, [1314, 2]),
+            ("spoofed UDP is noted", &spoofed, XDP_DROP, [792, 1]),
+            ("a spoofed ACK", &|n| spoofed(n).tcp(ACK), XDP_DROP, [789, 0]),
+            ("a spoofed reset", &|n| spoofed(n).tcp(RST), XDP_DROP, [939, 1]),
+            ("a spoofed SYN is challenged", &|n| spoofed(n).tcp(SYN), XDP_TX, [1347, 2]),
         ],
     );
     test_run(kernel.xdp(), &spoofed(100).bytes(), 70_000);
-    assert_work(&kernel, &[("its note is put off", &spoofed, XDP_DROP, [800, 0])]);
+    assert_work(&kernel, &[("its note is put off", &spoofed, XDP_DROP, [817, 0])]);
 }
 
 #[test]
@@ -170,9 +170,9 @@ fn at_a_full_socket() {
     let _socket = PressedSocket::new(&pressed, &[client()]);
     test_run(pressed.xdp(), &client().bytes(), 20_000);
     note_repeats(&pressed);
-    assert_work(&pressed, &[("a loud source at a full socket", &|_| client(), XDP_DROP, [464, 0])]);
+    assert_work(&pressed, &[("a loud source at a full socket", &|_| client(), XDP_DROP, [471, 0])]);
     rest_from_repeating(&pressed);
-    assert_work(&pressed, &[("spoofed UDP at a full socket", &spoofed, XDP_DROP, [1321, 4])]);
+    assert_work(&pressed, &[("spoofed UDP at a full socket", &spoofed, XDP_DROP, [1346, 4])]);
 }
 
 #[test]
@@ -180,8 +180,8 @@ fn on_a_full_cpu() {
     let kernel = kernel("");
     fill_cpus(&kernel.files);
     test_run(kernel.xdp(), &client().bytes(), 10_000);
-    assert_work(&kernel, &[("a loud source on a full CPU", &|_| client(), XDP_DROP, [464, 0])]);
+    assert_work(&kernel, &[("a loud source on a full CPU", &|_| client(), XDP_DROP, [472, 0])]);
     rest_from_repeating(&kernel);
     let spoofed = |n| Frame::udp(scattered(n));
-    assert_work(&kernel, &[("spoofed UDP on a full CPU", &spoofed, XDP_DROP, [946, 2])]);
+    assert_work(&kernel, &[("spoofed UDP on a full CPU", &spoofed, XDP_DROP, [974, 2])]);
 }

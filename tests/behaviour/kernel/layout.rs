@@ -131,7 +131,7 @@ fn a_changed_map_layout_has_a_new_version() {
     checksum.update(maps.concat().as_bytes());
     assert_eq!(
         (LAYOUT_VERSION, checksum.sum()),
-        (17, 1_461_707_154),
+        (18, 1_911_378_676),
         "raise LAYOUT_VERSION, and then note both here"
     );
 }

@@ -7,7 +7,7 @@ use limiter_common::{
     wire::{frame::Bytes, packet::Packet},
 };
 use limiter_policy::config::Config;
-use limiter_shapes::{Normal, Seen, Signature};
+use limiter_shapes::{Clients, Normal, Seen, Signature};
 use limiter_tests::{
     assert_has,
     daemon::{Host, Output},
@@ -84,7 +84,11 @@ fn flowspec(flood: impl Fn(u64) -> Frame) -> Option<Flowspec> {
     let flood = Vec::from_iter((0..1000).map(flood).map(seen));
     let signature =
         Signature::of(&flood, false, &normal, [&normal].into_iter(), Config::default().grouping());
-    signature.unwrap().flowspec([&normal].into_iter())
+    signature.unwrap().flowspec(&Clients {
+        normal: vec![&normal],
+        seen: &flood,
+        was_known: &|_| false,
+    })
 }
 
 #[test]

@@ -6,6 +6,7 @@ pub mod bans;
 pub mod entries;
 pub mod feeds;
 pub mod fleet;
+pub mod history;
 pub mod limits;
 pub mod notices;
 pub mod overload;

@@ -35,6 +35,8 @@ pub struct Status {
     pub interfaces: Vec<InterfaceStatus>,
     pub overloads: Vec<Overloaded>,
     pub slow_services: Vec<SlowService>,
+    /// The flood that goes on, or else the last one.
+    pub latest_attack: Option<LatestAttack>,
     pub rules: Vec<RuleStatus>,
     /// Packets that were settled before any rule, or matched none.
     pub without_rule: Traffic,
@@ -51,6 +53,15 @@ pub struct Status {
     pub warnings: Vec<String>,
     pub overrides: Vec<Override>,
     pub table: TableUsage,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct LatestAttack {
+    pub id: u64,
+    pub service: String,
+    pub began: Timestamp,
+    /// None while it lasts.
+    pub ended: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,6 @@
 //! The replies that describe traffic: `top`, `inspect` and `capture`.
 
-use crate::{bans::Ban, overload::Overloaded};
+use crate::{bans::Ban, history::Fate, overload::Overloaded};
 use limiter_common::state::standing;
 use limiter_geo::Whereabouts;
 use limiter_policy::{
@@ -79,6 +79,8 @@ pub struct Top {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Inspection {
+    #[serde(flatten)]
+    pub fate: Fate,
     pub address: IpAddr,
     pub source: Network,
     pub subnet: Network,
@@ -152,6 +154,9 @@ pub struct ListedFeed {
 pub struct RecentDrops {
     pub rule: Option<Name>,
     pub reason: String,
+    /// Set if the packets passed, since their rule only observes.
+    #[serde(default)]
+    pub observed: bool,
     pub estimated_packets: u64,
     pub last: Timestamp,
 }
@@ -216,4 +221,35 @@ pub struct CapturedFrame {
     #[serde_as(as = "Hex")]
     #[schemars(with = "String")]
     pub bytes: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TraceRequest {
+    /// From the last reply. Without one, a new trace starts.
+    pub trace: Option<u64>,
+    /// A single address stands for its whole source.
+    pub source: Network,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct TraceBatch {
+    pub trace: u64,
+    pub packets: Vec<TracedPacket>,
+    /// Those that came too fast to be shown.
+    pub missed: u64,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct TracedPacket {
+    pub at: Timestamp,
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    /// As in `udp/53`.
+    pub service: String,
+    pub length: u32,
+    pub verdict: String,
+    pub rule: Option<Name>,
+    pub reason: String,
+    pub standing: Standing,
 }

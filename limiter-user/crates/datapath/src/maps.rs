@@ -36,12 +36,16 @@ use limiter_common::{
     },
     tables::{Control, Shared},
     time::{NANOSECOND, SECOND, Time},
+    witness::Testimony,
     word::Word,
 };
 use limiter_compile::Sizes;
 use limiter_policy::clock::{kernel_time, since_boot};
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 pub const BPF_F_MMAPABLE: u32 = 1 << 10;
 pub const BPF_F_INNER_MAP: u32 = 1 << 12;
@@ -150,6 +154,21 @@ impl Maps {
 
     pub fn pressure(&self) -> &Pressure {
         &self.shared[0].pressure
+    }
+
+    pub fn testimony(&self) -> &Testimony {
+        &self.shared[0].testimony
+    }
+
+    /// Erases the known sources and the returning clients, and says how many of each there were.
+    pub fn forget_clients(&self, remember: Duration) -> [usize; 2] {
+        let now = &self.now().into();
+        let counts = [known::count(&self.known.sets, now), self.regulars(remember).clients.len()];
+        self.known.sets.iter().for_each(KnownSet::clear);
+        self.known.sweep_hints(now);
+        self.clients.iter().for_each(ClientSet::clear);
+        self.testimony().told.clear();
+        counts
     }
 
     pub fn rotate_secrets(&self) -> Result<()> {

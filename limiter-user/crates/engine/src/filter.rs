@@ -48,6 +48,7 @@ pub struct Filter {
     /// With the added rules.
     pub(crate) settings: Arc<Settings>,
     pub(crate) lists: Lists,
+    pub(crate) stays_on: bool,
 }
 
 impl Filter {
@@ -83,6 +84,7 @@ impl Filter {
             datapath: Datapath::open(pins, sizes, TimeSource::Kernel)?,
             guard: Guard::default(),
             stale: None,
+            stays_on: true,
             interfaces: Interfaces::default(),
             settings: wanted.with_added_rules(),
             store,
@@ -101,6 +103,11 @@ impl Filter {
 
     pub fn now(&self) -> Timestamp {
         self.wanted.clock.now()
+    }
+
+    /// False once the daemon is stopping and takes the filter off.
+    pub fn stays_on(&self) -> bool {
+        self.stays_on
     }
 
     pub fn store(&self) -> &Store {

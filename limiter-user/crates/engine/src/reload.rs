@@ -41,8 +41,10 @@ impl<F: Features> Engine<F> {
         let settings = Arc::new(flags.load()?);
         self.check_reloadable(&settings.config)?;
         let lines = difference::between(&running.settings.config, &settings.config)?;
+        let displaced = settings.displacing(&running.settings);
         let mut warnings = self.rehearse(Wanted { settings: settings.clone(), ..running })?;
         warnings.extend(self.filter.guard.lifelines()?.own_networks_in(&settings.config.deny));
+        warnings.extend(displaced);
         let message = match lines.is_empty() {
             true => "a reload would leave the configuration as it is".to_owned(),
             false => format!("a reload would change this:\n  {}", lines.join("\n  ")),
@@ -89,6 +91,7 @@ impl<F: Features> Engine<F> {
         };
         let before = running.clone();
         let mut warnings = self.reconfigure(wanted, Occasion::FileRead)?;
+        warnings.extend(settings.displacing(&before.settings));
         let after = self.filter.wanted();
         let changed = before.settings.config != *config
             || before.feeds != after.feeds

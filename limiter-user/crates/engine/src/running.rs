@@ -132,7 +132,7 @@ impl<F: Features> Engine<F> {
     }
 
     pub fn stop(&mut self, keep_filter: bool) -> Result<()> {
-        self.has_stopped = true;
+        (self.has_stopped, self.filter.stays_on) = (true, keep_filter);
         // No daemon may come to undo a trial later.
         let tidied = self.end_trial_if(|_| keep_filter).and(self.announce(Event::Stopping));
         if let Err(error) = tidied.and(self.filter.store.flush()) {

@@ -5,7 +5,7 @@ use limiter_host::cookies;
 use limiter_policy::{
     budget::{Budget, BudgetKind},
     clock::Timestamp,
-    config::{Config, DEFAULT_PATH, OnStop, XdpMode, path_or_default},
+    config::{Config, DEFAULT_PATH, DISPLACED, OnStop, XdpMode, builtin_rules, path_or_default},
     entry::Origin,
     errors::UsageError,
     file,
@@ -56,7 +56,10 @@ pub struct Flags {
 #[derive(Clone)]
 pub struct Settings {
     pub config: Config,
+    /// Of the rules that are not built in.
     pub rule_origin: Origin,
+    /// How many of the last rules are the built-in ones.
+    pub builtin_rules: usize,
     /// The file that was read, if any.
     pub path: Option<PathBuf>,
     pub text: Arc<str>,
@@ -74,8 +77,7 @@ impl Flags {
 
     pub fn parse(&self, text: &str, path: Option<PathBuf>) -> Result<Settings> {
         let mut config = file::parse(text, path.as_deref().unwrap_or(DEFAULT_PATH.as_ref()))?;
-        let mut rule_origin =
-            if config.rules.is_empty() { Origin::Builtin } else { Origin::Config };
+        let mut rule_origin = Origin::Config;
         if self.rate.is_some() {
             let conflict =
                 "--rate makes one rule for all traffic, but the configuration has rules of its own";
@@ -111,7 +113,8 @@ impl Flags {
             ..config
         };
         Ok(Settings {
-            config: config.or_builtin_rules()?,
+            builtin_rules: usize::from(config.wants_builtin_rules()) * builtin_rules().len(),
+            config: config.with_builtin_rules(),
             rule_origin,
             path,
             text: text.into(),
@@ -138,6 +141,13 @@ impl Settings {
         }
         warnings
     }
+
+    /// A warning if these settings take the built-in rules away that `earlier` had.
+    pub fn displacing(&self, earlier: &Self) -> Option<String> {
+        let is_loss = earlier.builtin_rules > 0 && self.config.displaces_builtin_rules();
+        is_loss.then(|| format!("the file has changed so that {DISPLACED}"))
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = warnings::of(&self.config);
         warnings.extend(cookies::obstacles(&self.config).iter().map(ToString::to_string));

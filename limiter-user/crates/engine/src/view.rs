@@ -62,7 +62,9 @@ impl Snapshot {
     }
 
     pub fn origin_of_rule(&self, position: usize) -> Origin {
-        self.added_rules.get(position).copied().unwrap_or(self.settings.rule_origin)
+        let is_builtin = position + self.settings.builtin_rules >= self.settings.config.rules.len();
+        let of_file = if is_builtin { Origin::Builtin } else { self.settings.rule_origin };
+        self.added_rules.get(position).copied().unwrap_or(of_file)
     }
 
     pub fn active_overrides(&self) -> impl Iterator<Item = &Override> {

@@ -27,6 +27,15 @@ impl Timestamp {
         Self(self.0.saturating_add(duration.as_millis() as i64))
     }
 
+    pub fn minus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(duration.as_millis() as i64))
+    }
+
+    /// As in `2026-03-01 14:05:09 UTC`.
+    pub fn in_words(self) -> String {
+        format!("{:.19} UTC", self.to_string().replace('T', " "))
+    }
+
     /// What has no end lasts for ever.
     pub fn is_before(self, end: Option<Self>) -> bool {
         end.is_none_or(|end| self < end)

@@ -13,17 +13,19 @@ use crate::{
     tunnel::Tunnel,
     units::{Bandwidth, Rate, Retention},
 };
-use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use std::{
     net::{IpAddr, SocketAddr},
     path::PathBuf,
+    sync::LazyLock,
 };
 
 pub const DEFAULT_PATH: &str = "/etc/limiter/limiter.toml";
 const DEFAULT_SOCKET: &str = "/run/limiter/limiter.sock";
+pub const DISPLACED: &str =
+    "its rules replace the built-in ones; builtin = true keeps those behind them";
 pub const BUILTIN_POLICY: &str = include_str!("builtin.toml");
 
 #[skip_serializing_none]
@@ -36,7 +38,9 @@ pub struct Config {
     pub mode: Mode,
     /// What to do when a service or the host gets more than it can take.
     pub overload: Overload,
-    /// For how long returning clients are remembered.
+    /// Puts the built-in rules behind yours. The default is true only if you have none.
+    pub builtin: Option<bool>,
+    /// For how long returning clients and the history are kept.
     pub remember: Retention,
     /// Never limited or denied.
     pub allow: Vec<Network>,
@@ -93,6 +97,7 @@ impl Default for Config {
             interfaces: Vec::new(),
             mode: Mode::Enforce,
             overload: Overload::Protect,
+            builtin: None,
             remember: Retention::WEEK,
             allow: Vec::new(),
             deny: Vec::new(),
@@ -121,6 +126,13 @@ impl Default for Config {
     }
 }
 
+pub fn builtin_rules() -> &'static [Rule] {
+    static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
+        toml::from_str::<Config>(BUILTIN_POLICY).expect("a test reads the built-in policy").rules
+    });
+    &RULES
+}
+
 /// The file that was named, or else the default one if it exists.
 pub fn path_or_default(named: Option<PathBuf>) -> Option<PathBuf> {
     named.or_else(|| Some(PathBuf::from(DEFAULT_PATH)).filter(|path| path.exists()))
@@ -136,11 +148,22 @@ impl Config {
         self.has_overload(Overload::Protect) || self.has_overload(Overload::Report)
     }
 
-    pub fn or_builtin_rules(mut self) -> Result<Self> {
-        if self.rules.is_empty() {
-            self.rules = toml::from_str::<Self>(BUILTIN_POLICY)?.rules;
+    pub fn wants_builtin_rules(&self) -> bool {
+        self.builtin.unwrap_or(self.rules.is_empty())
+    }
+
+    /// Whether its own rules have taken the built-in ones away, and nothing says that this is meant.
+    pub fn displaces_builtin_rules(&self) -> bool {
+        self.builtin.is_none() && !self.rules.is_empty() && !self.rules.ends_with(builtin_rules())
+    }
+
+    /// The result spells out all of its rules.
+    pub fn with_builtin_rules(mut self) -> Self {
+        if self.wants_builtin_rules() {
+            self.rules.extend_from_slice(builtin_rules());
+            self.builtin = None;
         }
-        Ok(self)
+        self
     }
 
     /// The prefix lengths of one source, for IPv4 and IPv6.

@@ -1,5 +1,6 @@
 //! The `[[notify]]` tables.
 
+use crate::units::Rate;
 use anyhow::{Context, Error, Result};
 use reqwest::Url;
 use schemars::JsonSchema;
@@ -19,11 +20,18 @@ pub struct Notify {
     pub command: Option<Vec<String>>,
     /// The default is all events.
     pub on: Option<Vec<EventKind>>,
+    /// Smaller attacks are not told, unless they overload a service. The default tells all.
+    pub least: Option<Rate>,
 }
 
 impl Notify {
     pub fn wants(&self, event: EventKind) -> bool {
         self.on.as_ref().is_none_or(|on| on.contains(&event))
+    }
+
+    /// In whole packets a second.
+    pub fn least(&self) -> u64 {
+        self.least.map_or(0, |rate| rate.per_second().ceil() as u64)
     }
 
     /// Names the target, without anything that may be secret.

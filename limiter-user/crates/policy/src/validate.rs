@@ -1,7 +1,7 @@
 //! The checks that span several values, and refuse a configuration.
 
 use crate::{
-    config::Config,
+    config::{Config, builtin_rules},
     feed::{Feed, Member},
     fleet::FleetConfig,
     notify::Notify,
@@ -97,6 +97,7 @@ pub fn validate(config: &Config) -> Result<(), Fault> {
     )?;
     let cause = format_args!("`geo` can name at most {MAX_DATABASES} files");
     require(config.geo.len() <= MAX_DATABASES, "geo", cause)?;
+    validate_builtin(config)?;
     validate_tunnels(&config.tunnels)?;
     let cause = format_args!("there can be at most {MAX_HOOKS} [[notify]] tables");
     require(config.notify.len() <= MAX_HOOKS, "notify", cause)?;
@@ -160,7 +161,19 @@ fn validate_tunnels(tunnels: &[Tunnel]) -> Result<(), Fault> {
     })
 }
 
-fn validate_notify(Notify { url, format, command, on }: &Notify) -> Result<(), Fault> {
+fn validate_builtin(config: &Config) -> Result<(), Fault> {
+    let builtin = if config.builtin == Some(true) { builtin_rules() } else { &[] };
+    let most = MAX_RULES - builtin.len();
+    let cause = format_args!("with the built-in rules, there can be at most {most} of your own");
+    require(builtin.is_empty() || config.rules.len() <= most, "builtin", cause)?;
+    config.rules.iter().enumerate().try_for_each(|(index, Rule { name, .. })| {
+        let cause = format_args!("a built-in rule is already named `{name}`");
+        require(builtin.iter().all(|it| it.name != *name), "name", cause)
+            .map_err(|fault| fault.within("rule", index))
+    })
+}
+
+fn validate_notify(Notify { url, format, command, on, .. }: &Notify) -> Result<(), Fault> {
     let cause = "a [[notify]] needs either a `url` or a `command`";
     require(url.is_some() != command.is_some(), "url", cause)?;
     require(url.is_some() || format.is_none(), "format", "a command always gets JSON")?;

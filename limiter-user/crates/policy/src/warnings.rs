@@ -2,7 +2,7 @@
 
 use crate::{
     budget::BudgetKind,
-    config::Config,
+    config::{Config, builtin_rules},
     feed::Feed,
     matcher::Protocol,
     rule::{Challenge, Mode, Overload, Rule},
@@ -24,7 +24,9 @@ pub fn of(config: &Config) -> Vec<String> {
                 .to_owned(),
         );
     }
-    for (position, rule) in config.rules.iter().enumerate() {
+    for (position, rule) in
+        config.rules.iter().enumerate().filter(|(_, rule)| !builtin_rules().contains(rule))
+    {
         let name = &rule.name;
         if rule.ban.is_some() {
             warnings.push(format!("rule `{name}` bans, so a forger can get an innocent address banned; allow those that you depend on"));

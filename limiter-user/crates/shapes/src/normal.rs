@@ -115,12 +115,6 @@ impl Normal {
         renew(&mut self.shapes, KEPT, picks, memory, random);
     }
 
-    /// Whether `holds` for a significant part of newcomers' first packets, however little of all traffic they are.
-    pub fn has_many_first_packets(&self, holds: impl Fn(&Shape) -> bool) -> bool {
-        let count = self.first_packets.iter().filter(|shape| holds(shape)).count();
-        count >= 3 && 20 * count >= self.first_packets.len()
-    }
-
     /// The part of it for which `holds`.
     pub fn share(&self, holds: impl Fn(&Shape) -> bool) -> f64 {
         let count = self.shapes.iter().filter(|shape| holds(shape)).count();

@@ -14,6 +14,7 @@ use limiter_common::{
         tunnel::TunnelKind,
     },
 };
+use limiter_policy::matcher::Protocol;
 use std::{cmp::Reverse, hash::Hash};
 
 #[derive(Clone, Copy)]
@@ -25,6 +26,8 @@ pub struct Seen {
     pub outcome: Outcome,
     /// Set if the packet belongs to a conversation that this side began.
     pub is_solicited: bool,
+    /// Set if this side talks with its source.
+    pub is_answered: bool,
     /// Set if the sample is of the packet inside a tunnel.
     pub is_inner: bool,
     /// The rule that had the last word on it, and whether its source was neither known nor proven.
@@ -52,6 +55,7 @@ impl Seen {
             shape: Shape::of(packet, frame),
             outcome,
             is_solicited: false,
+            is_answered: false,
             is_inner: packet.wrapping.tunnel != 0,
             last_rule: outcome.rule,
             is_stranger: true,
@@ -76,10 +80,22 @@ impl Seen {
             packets: seen.packets * u64::from(sample.segments),
             is_solicited: sample.is_solicited.is_set(),
             last_rule: sample.last_rule,
-            is_stranger: sample.is_stranger.is_set(),
+            is_answered: sample.is_answered.is_set(),
+            is_stranger: sample.visitor.is_stranger(),
             repeat: sample.repeat,
             ..seen
         })
+    }
+}
+
+/// What packets go to: their commonest protocol, with the port if most have one, as in `udp/53`.
+pub fn service<'a>(seen: impl Iterator<Item = &'a Seen> + Clone) -> String {
+    let protocols = commonest(seen.clone(), |seen| Some(Protocol::of(seen.shape.kind.into())));
+    let protocol = protocols.first().map_or(Protocol::Any, |&(protocol, _)| protocol);
+    let ports = commonest(seen.clone(), |seen| u16::try_from(seen.shape.destination_port).ok());
+    match ports.first() {
+        Some(&(port, count)) if count as f64 > packets(seen) / 2.0 => format!("{protocol}/{port}"),
+        _ => protocol.to_string(),
     }
 }
 

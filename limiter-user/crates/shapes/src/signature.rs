@@ -1,6 +1,7 @@
 //! What nearly all packets of a flood have in common, in words and as a rule.
 
 use crate::{
+    clients::Clients,
     flowspec,
     marks::{Field, Mark, payload, tcp_flags},
     normal::Normal,
@@ -16,8 +17,6 @@ use std::hash::Hash;
 
 /// The least share of the flood, with a margin over 95% for the luck of sampling.
 const COVERS: f64 = 0.965;
-/// Normal shapes are picked in two ways, so this keeps the share below 1% by either.
-const HARMS: f64 = 0.005;
 const MAX_VALUES: usize = 4;
 /// A quiet rule has shown its normal traffic after so many seconds.
 const LONG_WATCH: u64 = 3600;
@@ -90,7 +89,6 @@ pub struct Signature {
     pub share_of_flood: f64,
     /// Of the rule whose traffic it hits most. It is unknown until the flooded rule's is learned.
     pub share_of_normal: Option<f64>,
-    hits_newcomers: bool,
 }
 
 impl Signature {
@@ -126,7 +124,6 @@ impl Signature {
             share_of_flood: flood.share(&marks),
             share_of_normal: is_learned
                 .then(|| all.iter().map(|it| it.share(fits)).fold(0.0, f64::max)),
-            hits_newcomers: all.iter().any(|normal| normal.has_many_first_packets(fits)),
             marks,
             destination,
         })
@@ -149,14 +146,25 @@ impl Signature {
         (all > 0 && is_clear).then_some(lacking == 0)
     }
 
-    /// The rule to hand upstream, if it spares every rule's normal traffic and what this side asks for.
-    pub fn flowspec<'a>(&self, mut all: impl Iterator<Item = &'a Normal>) -> Option<Flowspec> {
-        self.share_of_normal?;
+    /// Whether a rule that drops what `fits`, and comes from the signature's sources if it names any, is
+    /// known to hit no client.
+    fn spares(&self, clients: &Clients, fits: impl Fn(&Shape) -> bool) -> bool {
+        let sources = self.marks.iter().find_map(|mark| match mark {
+            Mark::Sources(sources) => Some(sources),
+            _ => None,
+        });
+        self.share_of_normal.is_some()
+            && match sources {
+                Some(sources) => !sources.iter().any(|it| clients.include(it.net().addr().into())),
+                None => !clients.send(fits),
+            }
+    }
+
+    /// The rule to hand upstream, if it spares the clients and what this side asks for.
+    pub fn flowspec(&self, clients: &Clients) -> Option<Flowspec> {
         let rule = flowspec::Rule::new(self.destination, &self.marks);
-        let drops = |shape: &Shape| rule.fits(shape);
-        (all.all(|normal| normal.share(drops) <= HARMS && !normal.has_many_first_packets(drops))
-            && !rule.cuts_own_conversations())
-        .then(|| rule.spelled())?
+        (self.spares(clients, |shape| rule.fits(shape)) && !rule.cuts_own_conversations())
+            .then(|| rule.spelled())?
     }
 
     pub fn in_words(&self) -> String {
@@ -168,11 +176,11 @@ impl Signature {
         }
     }
 
-    /// The words after `limiter` that block it for an hour, if that spares normal traffic. What
-    /// this side asks for is no part of that traffic, and is always spared.
-    pub fn command(&self, name: &str) -> Option<Vec<String>> {
-        self.share_of_normal
-            .filter(|&share| share <= HARMS && !self.hits_newcomers && !self.marks.is_empty())?;
+    /// The words after `limiter` that block it for an hour, if that spares the clients. What this side
+    /// asks for is always spared.
+    pub fn command(&self, name: &str, clients: &Clients) -> Option<Vec<String>> {
+        let fits = |shape: &Shape| self.marks.iter().all(|mark| mark.fits(shape));
+        (!self.marks.is_empty() && self.spares(clients, fits)).then_some(())?;
         let flags = self
             .marks
             .iter()

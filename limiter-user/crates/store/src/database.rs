@@ -108,6 +108,8 @@ impl Store {
         }
         // EXTRA also syncs the removal of the journal, which is what commits.
         self.db.pragma_update(None, "synchronous", "EXTRA")?;
+        // What `forget` erases must not linger in free pages.
+        self.db.pragma_update(None, "secure_delete", true)?;
         self.migrate(version, MIGRATIONS)
     }
 
@@ -196,7 +198,7 @@ fn create(path: &Path) -> Result<()> {
     Ok(std::fs::rename(new, path)?)
 }
 
-fn take_steps(db: &Connection, version: usize, steps: &[&str]) -> Result<()> {
+pub(crate) fn take_steps(db: &Connection, version: usize, steps: &[&str]) -> Result<()> {
     let transaction = db.unchecked_transaction()?;
     steps.iter().skip(version).try_for_each(|step| db.execute_batch(step))?;
     db.pragma_update(None, "application_id", APPLICATION_ID)?;

@@ -4,6 +4,7 @@ mod database;
 mod entries;
 mod feed_copies;
 mod fleet_records;
+pub mod history;
 pub mod sealed;
 
 pub use database::{EntryId, Store};

@@ -6,7 +6,7 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
     fs::{self, File},
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     path::Path,
 };
 
@@ -24,6 +24,15 @@ pub fn write(path: &Path, parts: &[&[u8]], compression: Compression) -> Result<(
     // Half a copy would take the room that the store needs.
     let result = write_draft().inspect_err(|_| _ = fs::remove_file(&draft));
     result.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Removes a file or a folder, with any draft that a crash has left. It need not exist.
+pub fn erase(path: &Path) -> Result<()> {
+    fs::remove_file(path.with_extension("new")).ok();
+    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result.with_context(|| format!("cannot erase {}", path.display())),
+    }
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {

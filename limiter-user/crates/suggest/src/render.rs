@@ -50,6 +50,7 @@ pub fn suggestion(survey: &Survey, settings: &toml::Table) -> Result<Suggestion>
     );
     text.extend(warnings.iter().map(|warning| format!("# Warning: {warning}.\n")));
     text += if settings.contains_key("interfaces") { "\n" } else { "\n#interfaces = [\"eth0\"]\n" };
+    text += "# All that these rules leave out meets the built-in ones.\nbuiltin = true\n";
     text += &toml::to_string(settings)?;
     text += &rules(survey);
     Ok(Suggestion { configuration: text, warnings })
@@ -101,8 +102,7 @@ fn rules(survey: &Survey) -> String {
             }
         };
     }
-    text + "\n# Everything else. Never give it a total: path-MTU errors come from strangers.\n\
-            [[rule]]\nname = \"rest\"\n"
+    text
 }
 
 /// The peak with its headroom, rounded up to two digits.

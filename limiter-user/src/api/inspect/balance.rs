@@ -151,8 +151,8 @@ impl Reader<'_> {
                 own.peek(&rule.established, unit, charge)
             })
         });
-        let max_connections = (rule.max_connections != 0)
-            .then(|| connections::allowance(rule, self.multiplier.into()));
+        let max_connections =
+            (rule.max_connections != 0).then(|| connections::allowance(rule, self.multiplier));
         let held = OpenConnections(
             self.maps.account(connections::holder(self.policy.hash_source(self.address), rule)),
         );

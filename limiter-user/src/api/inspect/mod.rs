@@ -5,36 +5,70 @@ mod balance;
 use crate::{
     engine::{Engine, Handle},
     features::traffic::busiest::busyness,
-    server::{ApiError, Method, Routes},
+    server::{ApiError, Method, Reply, Routes},
+    tasks::fleet_questions,
 };
-use anyhow::Result;
+use anyhow::{Result, bail};
 use axum::{
     Json,
-    extract::{Path, State},
+    extract::{Path, Query, State},
     http::header::RETRY_AFTER,
     response::{AppendHeaders, IntoResponseParts},
 };
 use balance::{Reader, longer};
-use limiter_api::traffic::{Inspection, ListedEntry, ListedFeed};
+use limiter_api::{
+    history::{FleetFate, InspectQuery},
+    traffic::{Inspection, ListedEntry, ListedFeed},
+};
 use limiter_common::{policy::rule_bit::RuleBit, time::FOREVER};
 use limiter_engine::Filter;
 use limiter_policy::{
+    config::Config,
     entry::{Entry, List},
+    errors::Fixable,
     feed::{Feed, Member},
+    network::Network,
 };
 use std::net::IpAddr;
 
 pub fn add_to(api: &mut Routes) {
     api.add(Method::Get, "inspect/{address}", "inspect", answer);
+    api.add(Method::Get, "fleet/inspect/{address}", "inspectInFleet", answer_of_fleet);
 }
 
 async fn answer(
     State(engine): State<Handle>,
     Path(address): Path<IpAddr>,
+    Query(query): Query<InspectQuery>,
 ) -> Result<(impl IntoResponseParts, Json<Inspection>), ApiError> {
-    let inspection = engine.ask(move |engine| inspect(engine, address.to_canonical())).await?;
+    let inspection =
+        engine.ask(move |engine| inspect(engine, address.to_canonical(), query)).await?;
     let wait = inspection.retry_after_seconds.filter(|&seconds| seconds > 0.0);
     Ok((AppendHeaders(wait.map(|seconds| (RETRY_AFTER, seconds.ceil() as u64))), Json(inspection)))
+}
+
+async fn answer_of_fleet(
+    State(engine): State<Handle>,
+    Path(address): Path<IpAddr>,
+    Query(query): Query<InspectQuery>,
+) -> Reply<FleetFate> {
+    let (view, address) = (engine.view(), address.to_canonical());
+    let source = one_source(&view.filter.settings.config, address, query)?;
+    Ok(Json(fleet_questions::ask(&view, source, address, query.since).await?))
+}
+
+/// Each source has a fate of its own, so a wider network has none.
+fn one_source(config: &Config, address: IpAddr, query: InspectQuery) -> Result<Network> {
+    let source = config.source_of(address);
+    let cause = |prefix| {
+        format!("{address}/{prefix} holds many sources, and `inspect` takes one, such as {source}")
+    };
+    match query.prefix.filter(|&prefix| prefix < source.net().prefix_len()) {
+        Some(prefix) => {
+            bail!(Fixable::new(cause(prefix), format!("limiter trace {address}/{prefix}")))
+        }
+        None => Ok(source),
+    }
 }
 
 fn entries_around(filter: &Filter, address: IpAddr) -> Result<Vec<ListedEntry>> {
@@ -62,11 +96,11 @@ fn feeds_around(filter: &Filter, address: IpAddr) -> Vec<ListedFeed> {
     filter.config().feeds.iter().filter_map(listed).collect()
 }
 
-fn inspect(engine: &mut Engine, address: IpAddr) -> Result<Inspection> {
-    let source = engine.filter.config().source_of(address);
+fn inspect(engine: &mut Engine, address: IpAddr, query: InspectQuery) -> Result<Inspection> {
+    let source = one_source(engine.filter.config(), address, query)?;
     let listing = engine.filter.listing(address);
     let (monitor, filter) = (&mut engine.features.traffic, &engine.filter);
-    monitor.collect(filter);
+    let fate = monitor.fate(address, query.since, filter);
     let recent_drops = monitor.samples.drops_of(source, filter);
     let repeats = monitor.samples.shows_repeat(source, filter);
     let bans: Vec<_> = engine
@@ -126,6 +160,7 @@ fn inspect(engine: &mut Engine, address: IpAddr) -> Result<Inspection> {
     let troubled = maps.pressure().tcp.sights(reader.now);
     let is_busy = |service: &_| busyness(address, service, filter).is_busy(reader.now);
     Ok(Inspection {
+        fate,
         standing,
         usual_packets_per_second,
         address,

@@ -36,7 +36,8 @@ impl Command {
             io::stdout().is_terminal(),
             UsageError("the live view needs a terminal\n  try: limiter top --once".into())
         );
-        let screen = Screen::new(client.get("status")?, client.get("top")?);
+        let screen =
+            Screen::new(client.get("status")?, client.get("top")?, client.get("history/seconds")?);
         let result = watch(&mut ratatui::try_init()?, screen, client);
         ratatui::restore();
         result

@@ -3,10 +3,11 @@
 use super::cells::{self, NO_DOMINANT_SOURCE, TARGET_NAMES, challenges, newcomers};
 use crate::cli::output::or_dash;
 use limiter_api::{
+    history::LastSeconds,
     status::{RuleStatus, Status, Traffic},
     traffic::{Talker, Top},
 };
-use limiter_policy::text::{joined, printable, short};
+use limiter_policy::text::{count, joined, printable, short};
 use ratatui::{
     Frame,
     layout::{
@@ -16,13 +17,15 @@ use ratatui::{
     style::{Color, Stylize},
     symbols::Marker,
     text::Line,
-    widgets::{Axis, Chart, Dataset, GraphType, Row, Table},
+    widgets::{Axis, Chart, Dataset, GraphType, Paragraph, Row, Table, Wrap},
 };
 use std::collections::VecDeque;
 
-const SECONDS_SHOWN: usize = 60;
+const SECONDS_SHOWN: usize = 180;
 /// From this width on, sources and subnets stand side by side.
 const WIDE: u16 = 120;
+/// A narrower screen shows subnets only from this height on.
+const TALL: u16 = 32;
 
 pub struct Screen {
     status: Status,
@@ -63,8 +66,9 @@ fn table<'a>(names: [&'a str; 2], rows: impl Iterator<Item = [String; 5]>) -> Ta
 }
 
 impl Screen {
-    pub fn new(status: Status, top: Top) -> Self {
-        Self { history: [totals(&status)].into(), status, top, problem: None, by_passed: false }
+    pub fn new(status: Status, top: Top, last: LastSeconds) -> Self {
+        let history = last.seconds.into_iter().take(SECONDS_SHOWN + 1).collect();
+        Self { history, status, top, problem: None, by_passed: false }
     }
 
     /// The view outlives a restart of the daemon.
@@ -83,14 +87,19 @@ impl Screen {
         let rules = (self.status.rules.len() as u16 + 3).min(height / 4);
         let targets = (self.top.targets.len() as u16 + 2).min(height / 6);
         let remark = self.busiest().or_else(|| newcomers(&self.top));
+        // Wrapping at words leaves the ends of lines empty.
+        let lines_for = |letters: usize| match letters <= width.into() {
+            true => 1,
+            false => letters.div_ceil(usize::from(width.saturating_sub(10).max(1))).min(3) as u16,
+        };
         let [title, graph, rules, targets, talkers, notice, footer] = Layout::vertical([
             Length(1),
             Length(height / 5),
             Length(rules),
             Length(targets),
             Fill(1),
-            Length(remark.is_some().into()),
-            Length(1),
+            Length(remark.as_deref().map_or(0, |text| lines_for(text.chars().count()))),
+            Length(lines_for(self.footer().width())),
         ])
         .areas(frame.area());
         frame.render_widget(self.title(), title);
@@ -103,28 +112,29 @@ impl Screen {
         );
         let layout = if width >= WIDE {
             Layout::horizontal([Fill(1); 2]).spacing(3)
-        } else {
+        } else if height >= TALL {
             Layout::vertical([Fill(3), Fill(2)]).spacing(1)
+        } else {
+            Layout::vertical([Fill(1), Length(0)])
         };
         let [sources, subnets] = layout.areas(talkers);
         frame.render_widget(self.talkers("SOURCE", &self.top.sources), sources);
         frame.render_widget(self.talkers("SUBNET", &self.top.subnets), subnets);
-        frame.render_widget(Line::from(remark.unwrap_or_default()), notice);
-        frame.render_widget(self.footer(), footer);
+        for (line, area) in [(remark.unwrap_or_default().into(), notice), (self.footer(), footer)] {
+            frame.render_widget(Paragraph::new(line).wrap(Wrap { trim: true }), area);
+        }
     }
 
     fn title(&self) -> Line<'_> {
         let [passed, dropped] = totals(&self.status).map(short);
-        let interfaces = self.status.interfaces.iter().map(|interface| {
-            format!("{}{}", interface.name, if interface.filtered { "" } else { " (NOT FILTERED)" })
-        });
+        let all = &self.status.interfaces;
+        let interfaces = match (&all[..], all.iter().find(|it| !it.filtered)) {
+            (_, Some(open)) => format!("{} (NOT FILTERED)", open.name),
+            ([one], None) => one.name.to_string(),
+            _ => count(all.len(), "interface"),
+        };
         Line::from(vec![
-            format!(
-                "limiter on {}, mode {}   ",
-                interfaces.collect::<Vec<_>>().join(", "),
-                self.status.mode
-            )
-            .bold(),
+            format!("limiter on {interfaces}, mode {}   ", self.status.mode).bold(),
             format!("dropped {dropped}/s   ").red(),
             format!("passed {passed}/s").green(),
         ])

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use limiter_common::state::hash::Seed;
 use limiter_datapath::{Knowledge, Maps};
 use limiter_engine::{Event, Feature, Filter};
+use limiter_store::sealed;
 use parking_lot::Mutex;
 use std::{
     fs,
@@ -72,6 +73,17 @@ impl Saver {
         restore(KNOWN, "known sources", restore_known);
         restore(RETURNING, "returning clients", restore_returning);
         Self(None)
+    }
+}
+
+impl Saver {
+    /// Erases both kinds from the maps and the disk, and says how many of each there were.
+    pub fn forget(&self, filter: &Filter) -> Result<[usize; 2]> {
+        // No copy that was read before may be written afterwards.
+        let _writing = self.0.as_ref().map(|copy| copy.failing.lock());
+        let counts = filter.maps().forget_clients(filter.config().remember.get());
+        let erase = |name| sealed::erase(&filter.config().state_dir.join(name));
+        erase(KNOWN).and(erase(RETURNING)).map(|()| counts)
     }
 }
 

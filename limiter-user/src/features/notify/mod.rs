@@ -49,12 +49,10 @@ impl Notifier {
         let (targets, now) = (&filter.config().notify, filter.now());
         let (notices, has_changed) = match targets.is_empty() {
             true => (Vec::new(), self.news.forget()),
-            false => self.news.since_last(view),
+            false => self.news.since_last(view, targets),
         };
-        for notice in notices {
-            for target in targets.iter().filter(|target| target.wants(notice.event)) {
-                self.outbox.post(TargetKey::of(target), notice.clone());
-            }
+        for (target, notice) in notices {
+            self.outbox.post(TargetKey::of(target), notice);
         }
         let target = |key| targets.iter().find(|target| TargetKey::of(target) == key);
         let given_up = self.outbox.give_up(now, |key| target(key).is_none());
@@ -66,6 +64,13 @@ impl Notifier {
         }
         let due = self.outbox.take_due(now).into_iter();
         Ok(due.filter_map(|(key, notice)| Some((target(key)?.clone(), notice))).collect())
+    }
+
+    /// Erases the notices that wait with a report, and says how many there were.
+    pub fn forget_reports(&mut self, filter: &Filter) -> Result<usize> {
+        let count = self.outbox.forget_reports();
+        filter.store().keep_document(STORED, self)?;
+        filter.store().flush().map(|()| count)
     }
 
     /// With `retry_after`, the notice that was due for `target` is tried again.
@@ -103,5 +108,7 @@ mod tests {
         assert_eq!(attack.attack.unwrap().service, "udp/5300");
         let slow = open_whole(include_str!("../../../../tests/stores/notices-2.json"));
         assert_eq!(slow.service.unwrap(), "udp/5300");
+        let large = open_whole(include_str!("../../../../tests/stores/notices-3.json"));
+        assert!(large.attack.unwrap().peak_refused_per_second > 0.0);
     }
 }

@@ -68,6 +68,20 @@ impl Outbox {
         given_up
     }
 
+    /// A notice that is on its way keeps its place, and loses its report.
+    pub fn forget_reports(&mut self) -> usize {
+        let mut count = 0;
+        for Queue { notices, is_busy, .. } in self.0.values_mut() {
+            let first = notices.pop_front_if(|_| *is_busy);
+            count += notices.iter().filter(|notice| notice.attack.is_some()).count();
+            notices.retain(|notice| notice.attack.is_none());
+            if let Some(notice) = first {
+                notices.push_front(Notice { attack: None, ..notice });
+            }
+        }
+        count
+    }
+
     /// Call [`Self::settle`] for each.
     pub fn take_due(&mut self, now: Timestamp) -> Vec<(TargetKey, Notice)> {
         let take = |(&target, queue): (&TargetKey, &mut Queue)| {

@@ -12,7 +12,6 @@ use limiter_policy::{
     notify::EventKind,
     text::{joined, short},
 };
-use std::time::Duration;
 
 /// Discord takes 2,000.
 const MAX_LETTERS: usize = 1500;
@@ -67,11 +66,10 @@ pub fn attack_began(attack: &Attack, view: &View) -> Notice {
 }
 
 pub fn attack_ended(attack: &Attack, view: &View) -> Notice {
-    let length = attack.ended.unwrap_or(attack.began).since(attack.began).as_secs().max(1);
     let rest = format!(
         "{} ended after {}, with at most {}; {} packets were dropped and {} passed",
         what(attack),
-        humantime::format_duration(Duration::from_secs(length)),
+        humantime::format_duration(attack.length(attack.began)),
         size_and_signature(attack),
         short(attack.dropped as f64),
         short((attack.passed + attack.would_drop) as f64),

@@ -5,13 +5,14 @@ use super::{
     ongoing::Ongoing,
     reports::{AttackReport, Reports},
 };
+use anyhow::Result;
 use limiter_api::attacks::Attack;
 use limiter_engine::{Filter, TrafficByRule};
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 /// Refused packets a second. The gap keeps a rate near the threshold from flapping.
 const BEGINS: f64 = 100.0;
-const GOES_ON: f64 = 50.0;
+pub const GOES_ON: f64 = 50.0;
 const SAVE_INTERVAL: u64 = 30;
 /// A report that was saved this lately may be of an attack that a crash or a restart interrupted.
 const INTERRUPTED: Duration = Duration::from_secs(2 * SAVE_INTERVAL);
@@ -78,20 +79,16 @@ impl Attacks {
         if flooded.is_empty() && self.open.is_empty() {
             return;
         }
-        let known = self.open.len();
         let flooded =
             Vec::from_iter(flooded.into_iter().map(|rule| (self.assign(rule, evidence), rule)));
         for (position, ongoing) in
             self.open.iter_mut().enumerate().filter(|(_, it)| !it.has_ended())
         {
-            let ticks = ongoing.ticks;
+            let (ticks, kind) = (ongoing.ticks, ongoing.report.attack.kind);
             let its_own = flooded.iter().filter(|it| it.0 == position).map(|it| it.1);
             ongoing.end_second(&Vec::from_iter(its_own), evidence);
-            if position >= known {
-                ongoing.log_beginning(evidence.traffic(&ongoing.report.attack.rule));
-            }
             let is_due = ongoing.ticks > ticks && (ticks == 0 || ticks % SAVE_INTERVAL == 1);
-            if is_due || ongoing.has_ended() {
+            if is_due || ongoing.has_ended() || ongoing.report.attack.kind != kind {
                 self.reports.save(&ongoing.ended());
             }
         }
@@ -126,6 +123,15 @@ impl Attacks {
         });
         self.open[position].take_in(rule, evidence);
         position
+    }
+
+    /// Erases all reports, and says how many there were.
+    pub fn forget(&mut self) -> Result<usize> {
+        let count = self.reports().count();
+        self.open.clear();
+        let erased = self.reports.erase();
+        self.list();
+        erased.map(|()| count)
     }
 
     pub fn save(&self) {

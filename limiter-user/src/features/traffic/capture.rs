@@ -1,15 +1,18 @@
-//! Hands refused frames to the one client that is capturing.
+//! Hands frames to the one client that is capturing or tracing.
 
 use anyhow::{Result, ensure};
-use limiter_api::traffic::{CaptureBatch, CaptureRequest, CapturedFrame};
+use limiter_api::traffic::{
+    CaptureBatch, CaptureRequest, CapturedFrame, TraceBatch, TraceRequest, TracedPacket,
+};
 use limiter_common::{
     sample::{SAMPLED_BYTES, Sample},
+    state::standing::Standing,
     time::{SECOND, Time},
 };
 use limiter_compile::{name_of, network_and_mask};
 use limiter_engine::Filter;
-use limiter_policy::clock::duration;
-use limiter_shapes::Seen;
+use limiter_policy::{clock::duration, network::Network};
+use limiter_shapes::{Seen, service};
 use limiter_simulate::ethernet::ethernet_header_for;
 
 /// How long the program goes on capturing for a client that has stopped asking.
@@ -21,44 +24,93 @@ const KEPT: usize = 2048;
 #[derive(Default)]
 pub struct Capture {
     current: u64,
+    began: Time,
     waiting: Vec<Sample>,
 }
 
 impl Capture {
-    pub fn offer(&mut self, sample: &Sample, filter: &Filter) {
+    pub fn offer(&mut self, sample: &Sample, seen: Option<Seen>, filter: &Filter) {
         let order = &filter.maps().control().capture;
-        if sample.time < order.until.get()
-            && self.waiting.len() < KEPT
-            && sample.outcome.refuses()
-            && order.wants(Seen::from_sample(sample).map(|seen| seen.source).unwrap_or_default())
+        let source = seen.map(|seen| seen.source).unwrap_or_default();
+        if (self.began..order.until.get()).contains(&sample.time)
+            && order.wants(source, sample.outcome)
         {
-            self.waiting.push(*sample);
+            match self.waiting.len() {
+                ..KEPT => self.waiting.push(*sample),
+                _ => order.missed.add(1),
+            }
         }
     }
 
-    pub fn poll(&mut self, request: CaptureRequest, filter: &mut Filter) -> Result<CaptureBatch> {
+    /// Goes on with the order that has this `id`, or else begins one.
+    fn renew(
+        &mut self,
+        id: Option<u64>,
+        source: Option<Network>,
+        takes_passed: bool,
+        filter: &mut Filter,
+    ) -> Result<()> {
         let maps = filter.maps().clone();
         let order = &maps.control().capture;
         ensure!(
-            request.capture.is_none_or(|id| id == self.current),
-            "another capture or another daemon has taken over"
+            id.is_none_or(|id| id == self.current),
+            "another capture or trace, or another daemon, has taken over"
         );
-        if request.capture.is_none() {
+        if id.is_none() {
             order.until.set(0);
             filter.wait_for_packets()?;
             self.waiting.clear();
-            let [network, mask] = request.source.map(network_and_mask).unwrap_or_default();
+            let [network, mask] = source.map(network_and_mask).unwrap_or_default();
             for (words, address) in [(&order.network, network), (&order.mask, mask)] {
                 words[0].set(address.high);
                 words[1].set(address.low);
             }
-            self.current = fastrand::u64(1..1 << 50);
+            order.takes_passed.set(takes_passed.into());
+            order.missed.set(0);
+            (self.current, self.began) = (fastrand::u64(1..1 << 50), maps.now());
         }
         order.until.set(maps.now() + LEASE);
+        Ok(())
+    }
+
+    pub fn poll(&mut self, request: CaptureRequest, filter: &mut Filter) -> Result<CaptureBatch> {
+        self.renew(request.capture, request.source, false, filter)?;
         let frames =
             self.waiting.drain(..).filter_map(|sample| frame(&sample, SAMPLED_BYTES, filter));
         Ok(CaptureBatch { capture: self.current, frames: frames.collect() })
     }
+
+    pub fn trace(&mut self, request: TraceRequest, filter: &mut Filter) -> Result<TraceBatch> {
+        let whole = filter.config().source_of(request.source.net().addr());
+        let source =
+            if whole.net().contains(&request.source.net()) { whole } else { request.source };
+        self.renew(request.trace, Some(source), true, filter)?;
+        self.waiting.sort_by_key(|sample| sample.time);
+        let packets = self.waiting.drain(..).filter_map(|sample| traced(&sample, filter)).collect();
+        let missed = filter.maps().control().capture.missed.take();
+        Ok(TraceBatch { trace: self.current, packets, missed })
+    }
+}
+
+fn traced(sample: &Sample, filter: &Filter) -> Option<TracedPacket> {
+    let (seen, now) = (Seen { packets: 1, ..Seen::from_sample(sample)? }, &sample.time.into());
+    // Most rules and lists never ask how a packet stands.
+    let record = filter.maps().known.record(filter.policy().hash_source(seen.source), now);
+    let least = if record.is_known_or_proven(now) { Standing::Known } else { Standing::Stranger };
+    let was_asked = seen.outcome.reason.is_shared_budget();
+    Some(TracedPacket {
+        at: filter.wanted().clock.timestamp(sample.time),
+        source: seen.source.into(),
+        destination: seen.destination.into(),
+        service: service([seen].iter()),
+        length: sample.frame_len,
+        verdict: seen.outcome.verdict().name().to_owned(),
+        rule: name_of(filter.policy(), seen.outcome.rule),
+        reason: seen.outcome.reason.name().to_owned(),
+        standing: if was_asked { sample.visitor } else { sample.visitor.at_least(least) }
+            .standing()
+            .into(),
+    })
 }
 
 /// With at most `len` bytes.

@@ -1,12 +1,17 @@
 //! What the last second showed of each rule's traffic.
 
 use super::{busiest::TroubledService, learning::Learning, samples::Samples};
-use limiter_api::{status::Traffic, timeline::Stretch};
-use limiter_common::outcome::{Reason, RuleId, Verdict};
+use limiter_api::{overload::Overloaded, status::Traffic, timeline::Stretch};
+use limiter_common::{
+    address::Address,
+    outcome::{Reason, RuleId, Verdict},
+    state::record::Record,
+    time::{SECOND, Time},
+};
 use limiter_compile::{id_of, name_of};
 use limiter_engine::{Filter, TrafficByRule};
-use limiter_policy::{matcher::Protocol, name::Name};
-use limiter_shapes::{Second, Seen, Signature, commonest, packets};
+use limiter_policy::name::Name;
+use limiter_shapes::{Second, Seen, Signature, commonest, packets, service};
 use std::collections::BTreeMap;
 
 /// `None` stands for the packets that reach no rule.
@@ -20,6 +25,7 @@ pub struct Evidence<'a> {
     pub samples: &'a Samples,
     pub learning: &'a Learning,
     pub troubled: &'a [TroubledService],
+    pub overloads: &'a [Overloaded],
     pub filter: &'a Filter,
 }
 
@@ -36,7 +42,7 @@ impl Evidence<'_> {
         self.after.get(rule).copied().unwrap_or_default()
     }
 
-    fn seen(&self, rule: &RuleName) -> &[Seen] {
+    pub fn seen(&self, rule: &RuleName) -> &[Seen] {
         self.second(rule).map_or(&[], |second| &second.seen)
     }
 
@@ -68,21 +74,41 @@ impl Evidence<'_> {
             return held.name.clone();
         }
         let passes = self.second(rule).is_some_and(|second| second.flood_passes);
-        let flood = || self.seen(rule).iter().filter(|it| passes || it.outcome.reason.refuses());
-        let protocols = commonest(flood(), |seen| Some(Protocol::of(seen.shape.kind.into())));
-        let protocol = protocols.first().map_or(Protocol::Any, |&(protocol, _)| protocol);
-        match commonest(flood(), |seen| u16::try_from(seen.shape.destination_port).ok()).first() {
-            Some(&(port, count)) if count as f64 > packets(flood()) / 2.0 => {
-                format!("{protocol}/{port}")
-            }
-            _ => protocol.to_string(),
-        }
+        service(self.seen(rule).iter().filter(|it| passes || it.outcome.reason.refuses()))
+    }
+
+    pub fn record(&self, source: Address) -> Record {
+        let maps = self.filter.maps();
+        maps.known.record(self.filter.policy().hash_source(source), &maps.now().into())
+    }
+
+    /// Whether the source has been known since this time.
+    pub fn was_known(&self, source: Address, time: Time) -> bool {
+        let now = self.filter.maps().now();
+        self.record(source).is_known_for(now.saturating_sub(time) / SECOND, &now.into())
+    }
+
+    /// What has had no room for the rule's packets and why, each in words.
+    pub fn shortages(&self, rule: &RuleName) -> Vec<String> {
+        let (seen, name) = (self.seen(rule), rule.as_deref().unwrap_or_default());
+        let is_hit = |overload: &&Overloaded| {
+            let port = overload.service.split_once('/').and_then(|(_, port)| port.parse().ok());
+            let mut refused = seen.iter().filter(|it| it.outcome.reason == Reason::Overload);
+            refused.any(|it| port.is_none_or(|port: u32| port == it.shape.destination_port))
+        };
+        let of_room = self.overloads.iter().filter(is_hit);
+        let budgets = [Reason::Total, Reason::PerDestination, Reason::PerSubnet].into_iter();
+        let spent = budgets.filter(|&budget| seen.iter().any(|it| it.outcome.reason == budget));
+        let of_budget = |budget: Reason| {
+            format!("the {} budget of rule {name} was spent", budget.name().replace('_', "-"))
+        };
+        let of_room = of_room.map(|it| format!("{} had no room: {}", it.service, it.cause));
+        of_room.chain(spent.map(of_budget)).collect()
     }
 
     /// This second of an attack on `rules`.
     pub fn stretch(&self, rules: &[RuleName], signature: Option<&Signature>) -> Stretch {
         let mut stretch = Stretch { seconds: self.seconds, ..Stretch::default() };
-        let (policy, maps) = (self.filter.policy(), self.filter.maps());
         let count = |rate: f64| (rate * self.seconds).round() as u64;
         for rule in rules {
             let rates = self.traffic(rule).rates;
@@ -91,10 +117,7 @@ impl Evidence<'_> {
             stretch.bits += count(rates.bits_per_second);
             stretch.challenges_answered += count(rates.challenges_answered_per_second);
             for seen in self.seen(rule) {
-                let is_known = || {
-                    let now = &seen.time.into();
-                    maps.known.record(policy.hash_source(seen.source), now).is_known(now)
-                };
+                let is_known = || self.record(seen.source).is_known(&seen.time.into());
                 let served = match signature.and_then(|signature| signature.is_flood(seen)) {
                     Some(true) => continue,
                     _ if is_known() => &mut stretch.known_clients,

@@ -2,7 +2,7 @@
 
 use crate::features::background;
 use anyhow::Result;
-use limiter_common::{outcome::RuleId, sample::Sample};
+use limiter_common::{outcome::RuleId, sample::Sample, witness::Crowd};
 use limiter_datapath::{Maps, Ring, SheddingMap};
 use limiter_policy::clock::duration;
 use limiter_shapes::{Crowds, LIFETIME, Normal, Seen, UPDATE_INTERVAL};
@@ -10,9 +10,10 @@ use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::Arc};
 
 /// Over a second of a flood. A busy engine misses the rest, which costs only detail in reports.
+/// As many again are kept of those that are for the history.
 const MOST_WAITING: usize = 1 << 15;
 
-/// A sample, and what it shows unless it was taken only for a capture.
+/// A sample, and what it shows if it has a source.
 pub type Taken = (Sample, Option<Seen>);
 
 pub struct Intake(Arc<Mutex<State>>);
@@ -29,10 +30,14 @@ struct State {
 impl State {
     fn drain(&mut self) {
         for sample in self.ring.drain() {
-            let seen = Seen::from_sample(&sample).filter(|_| sample.weight != 0);
-            seen.into_iter().for_each(|seen| self.crowds.observe(seen));
-            if self.waiting.len() < MOST_WAITING {
+            let (seen, is_news) = (Seen::from_sample(&sample), sample.is_news.is_set());
+            seen.into_iter()
+                .filter(|_| sample.weight != 0)
+                .for_each(|seen| self.crowds.observe(seen));
+            if self.waiting.len() < MOST_WAITING * (1 + usize::from(is_news)) {
                 self.waiting.push((sample, seen));
+            } else if is_news {
+                self.shedding.maps.testimony().untold[Crowd::Known as usize].note(sample.time);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Learns each rule's normal traffic, and keeps it over a restart.
 
+use anyhow::Result;
 use limiter_common::outcome::RuleId;
 use limiter_compile::id_of;
 use limiter_engine::Filter;
@@ -76,6 +77,13 @@ impl Learning {
         if let Err(error) = sealed::write_json(&path(filter), &stored) {
             warn!(cause = format!("{error:#}"), "a restart would forget what traffic is normal");
         }
+    }
+
+    /// Learning begins anew.
+    pub fn forget(&mut self, filter: &Filter) -> Result<()> {
+        self.rules.values_mut().for_each(|(_, learner)| *learner = Learner::new(Normal::default()));
+        (self.survey, self.ticks, self.has_news) = (Survey::default(), 0, false);
+        sealed::erase(&path(filter))
     }
 
     /// Says whether the policy is another than at the last call.

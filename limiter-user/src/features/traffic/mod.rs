@@ -5,6 +5,7 @@ pub mod busiest;
 mod capture;
 mod evidence;
 mod intake;
+mod judge;
 mod learning;
 mod monitor;
 mod ongoing;

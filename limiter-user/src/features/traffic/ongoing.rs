@@ -3,11 +3,12 @@
 use super::{
     capture,
     evidence::{Evidence, RuleName},
+    judge::{self, Judge, LEAD},
     reports::AttackReport,
     top::top,
 };
 use limiter_api::{
-    attacks::{Analysis, Attack},
+    attacks::{Analysis, Attack, Kind},
     status::Traffic,
     timeline::{Stretch, Timeline},
 };
@@ -20,13 +21,14 @@ use limiter_policy::{
     clock::{duration, kernel_time},
     text::joined,
 };
-use limiter_shapes::{Signature, packets, thinned};
+use limiter_shapes::{Clients, Signature, packets, thinned};
 use std::{collections::BTreeMap, time::Duration};
 use tracing::{info, warn};
 
 const QUIET: Time = 5 * SECOND;
 /// For how long after its end a flood on the same service is the same attack.
 const MAY_RESUME: Time = 20 * SECOND;
+const MOST_SHORTAGES: usize = 8;
 const NAMED_SOURCES: usize = 5;
 const ANALYSED_SAMPLES: usize = 2048;
 /// A report keeps so many frames from its start, and as many from its end.
@@ -44,7 +46,9 @@ pub struct Ongoing {
     may_resume_until: Option<Time>,
     /// The seconds in which it was seen.
     pub ticks: u64,
-    peak_refused: f64,
+    judge: Judge,
+    /// Who was known at this time is a client.
+    onset: Time,
     /// Packets a second beyond normal traffic: in the last second, and at most.
     excess: f64,
     peak_excess: f64,
@@ -59,14 +63,18 @@ impl Ongoing {
         let began = now.saturating_sub((evidence.seconds * SECOND as f64) as Time);
         let attack = Attack {
             id,
+            kind: Kind::Surge,
             service: evidence.service(&rule),
             began: evidence.filter.wanted().clock.timestamp(began),
             ended: None,
             peak_packets_per_second: 0.0,
             peak_bits_per_second: 0.0,
+            peak_refused_per_second: 0.0,
             passed: 0,
             dropped: 0,
             would_drop: 0,
+            overloaded: false,
+            shortages: Vec::new(),
             analysis: Analysis::default(),
             timeline: Timeline::default(),
             rule,
@@ -94,7 +102,8 @@ impl Ongoing {
             last_seen,
             may_resume_until,
             ticks: 0,
-            peak_refused: 0.0,
+            judge: Judge::default(),
+            onset: began.saturating_sub(LEAD),
             excess: 0.0,
             peak_excess: 0.0,
             signature: None,
@@ -114,7 +123,7 @@ impl Ongoing {
     /// From the last second on, `rule` counts as a part of it. If it had ended, it goes on.
     pub fn take_in(&mut self, rule: &RuleName, evidence: &Evidence) {
         if self.may_resume_until.take().is_some() {
-            info!(id = self.report.attack.id, "attack goes on");
+            info!(id = self.report.attack.id, "{} goes on", self.report.attack.kind.noun());
             self.report.attack.ended = None;
             self.rules.clear();
         }
@@ -142,6 +151,14 @@ impl Ongoing {
         // The wall clock may have jumped.
         self.report.attack.began = clock.timestamp(self.began);
         self.count(evidence.after);
+        let is_new_flood =
+            self.report.attack.kind == Kind::Surge && self.judge.finds_flood(flooded, evidence);
+        if is_new_flood {
+            (self.report.attack.kind, self.onset) = (Kind::Flood, now.saturating_sub(LEAD));
+            self.peak_excess = 0.0;
+            self.excess = 0.0;
+        }
+        self.note_shortages(flooded, evidence);
         if flooded.contains(&&self.report.attack.rule) {
             self.analyse_if_strong(evidence);
         }
@@ -153,10 +170,23 @@ impl Ongoing {
         if !flooded.is_empty() {
             self.last_seen = now;
             self.go_on(second, evidence.measure(&rules));
+            if is_new_flood {
+                self.log_beginning(evidence.traffic(&self.report.attack.rule));
+            }
         } else if self.last_seen + QUIET <= now {
             self.may_resume_until = Some(now + MAY_RESUME);
             self.report = self.ended();
             self.log_end();
+        }
+    }
+
+    fn note_shortages(&mut self, flooded: &[&RuleName], evidence: &Evidence) {
+        let attack = &mut self.report.attack;
+        attack.overloaded |= flooded.iter().any(|rule| judge::overloads(rule, evidence));
+        for shortage in flooded.iter().flat_map(|rule| evidence.shortages(rule)) {
+            if !attack.shortages.contains(&shortage) && attack.shortages.len() < MOST_SHORTAGES {
+                attack.shortages.push(shortage);
+            }
         }
     }
 
@@ -166,7 +196,7 @@ impl Ongoing {
         attack.peak_packets_per_second =
             attack.peak_packets_per_second.max(rate(second.passed + second.refused));
         attack.peak_bits_per_second = attack.peak_bits_per_second.max(rate(second.bits));
-        self.peak_refused = self.peak_refused.max(rate(second.refused));
+        attack.peak_refused_per_second = attack.peak_refused_per_second.max(rate(second.refused));
         self.ticks += 1;
         // Later on, what lasts for one second only is no change.
         if attack.timeline.stretches.len() <= 2 {
@@ -208,7 +238,11 @@ impl Ongoing {
             learning.all_normal(),
             grouping,
         )?;
+        let was_known = |source| evidence.was_known(source, self.onset);
+        let normal = learning.all_normal().collect();
+        let clients = Clients { normal, seen: &second.seen, was_known: &was_known };
         let attack = &mut self.report.attack;
+        let offered = Some(&signature).filter(|_| attack.kind == Kind::Flood);
         attack.service = evidence.service(&attack.rule);
         let held = evidence.held_service(&attack.rule);
         attack.analysis = Analysis {
@@ -219,12 +253,12 @@ impl Ongoing {
             spoofed: top.no_dominant_source && held.is_none(),
             signature: signature.in_words(),
             // Packets that are settled before the rules are out of any rule's reach.
-            command: signature
-                .command(&format!("attack-{}", attack.id))
+            command: offered
+                .and_then(|it| it.command(&format!("attack-{}", attack.id), &clients))
                 .filter(|_| id != RuleId::NONE || second.is_jump),
             share_of_flood: Some(signature.share_of_flood),
             share_of_normal: signature.share_of_normal,
-            flowspec: signature.flowspec(learning.all_normal()),
+            flowspec: offered.and_then(|it| it.flowspec(&clients)),
         };
         self.signature = Some(signature);
         let is_its = |outcome: Outcome| {
@@ -250,7 +284,7 @@ impl Ongoing {
         report
     }
 
-    pub fn log_beginning(&self, traffic: Traffic) {
+    fn log_beginning(&self, traffic: Traffic) {
         let Attack { id, rule, analysis, .. } = &self.report.attack;
         let target = analysis.targets.first();
         warn!(
@@ -272,14 +306,16 @@ impl Ongoing {
         let attack = &self.report.attack;
         info!(
             rule = attack.rule.as_deref().unwrap_or(""),
-            seconds = self.length().as_secs().max(1),
+            seconds = attack.length(attack.began).as_secs(),
             dropped = attack.dropped,
             would_drop = attack.would_drop,
             passed = attack.passed,
-            peak_per_second = self.peak_refused,
+            peak_per_second = attack.peak_refused_per_second,
             id = attack.id,
+            peak_packets_per_second = attack.peak_packets_per_second,
             peak_bits_per_second = attack.peak_bits_per_second,
-            "attack ended"
+            "{} ended",
+            attack.kind.noun()
         );
     }
 }

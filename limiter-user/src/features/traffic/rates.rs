@@ -15,6 +15,13 @@ pub struct Rates {
 }
 
 impl Rates {
+    /// Of all rules together.
+    pub fn passed_and_refused(&self) -> [f64; 2] {
+        let sum =
+            |rate: fn(TrafficRates) -> f64| self.traffic.values().map(|it| rate(it.rates)).sum();
+        [sum(|it| it.passed_per_second), sum(TrafficRates::refused)]
+    }
+
     pub fn advance(&self, filter: &Filter) -> Result<Self> {
         let mut traffic = filter.snapshot().traffic()?;
         let server_cookies = filter.maps().sum(|cpu| cpu.local.server_cookies_returned)?;

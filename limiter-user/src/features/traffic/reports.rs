@@ -1,7 +1,10 @@
 //! The stored reports of attacks, one file each.
 
-use anyhow::Context;
-use limiter_api::{attacks::Attack, traffic::CapturedFrame};
+use anyhow::{Context, Result};
+use limiter_api::{
+    attacks::{Attack, Kind},
+    traffic::CapturedFrame,
+};
 use limiter_store::sealed;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fs, path::PathBuf};
@@ -52,14 +55,20 @@ impl Reports {
         }
     }
 
-    /// Beyond the limit, the smallest of the older half goes, so that a run of small attacks
-    /// cannot wipe out the record of a large one.
+    pub fn erase(&mut self) -> Result<()> {
+        self.past.clear();
+        sealed::erase(&self.folder)
+    }
+
+    /// Beyond the limit, the smallest of the older half goes, and a surge before any flood. So a run of
+    /// small attacks cannot wipe out the record of a large one.
     pub fn close(&mut self, mut report: AttackReport) {
         report.is_open = false;
         self.save(&report);
         self.past.insert(report.attack.id, report);
         let size = |report: &AttackReport| {
-            report.attack.dropped + report.attack.would_drop + report.attack.passed
+            let Attack { kind, dropped, would_drop, passed, .. } = report.attack;
+            (kind == Kind::Flood, dropped + would_drop + passed)
         };
         while self.past.len() > KEPT
             && let Some((&id, _)) =
@@ -77,7 +86,7 @@ mod tests {
 
     #[test]
     fn each_stored_format_opens_whole() {
-        for (format, has_timeline) in [(1, false), (2, true)] {
+        for (format, has_timeline) in [(1, false), (2, true), (3, true)] {
             let folder =
                 format!("{}/../tests/stores/learned-{format}/attacks", env!("CARGO_MANIFEST_DIR"));
             let AttackReport { attack, sample, .. } = &Reports::open(folder.into()).past[&1];
@@ -86,8 +95,9 @@ mod tests {
                     && !sample.is_empty()
                     && attack.analysis.signature.contains("udp")
             );
-            assert_eq!(attack.timeline.measures.len() > 1, has_timeline);
-            assert_eq!(attack.analysis.flowspec.is_some(), has_timeline);
+            assert_eq!(attack.timeline.measures.is_empty(), !has_timeline);
+            assert_eq!(attack.analysis.flowspec.is_some(), format == 2);
+            assert_eq!((attack.kind, attack.shortages.is_empty()), (Kind::Flood, format < 3));
         }
     }
 }

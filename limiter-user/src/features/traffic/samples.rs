@@ -1,6 +1,5 @@
 //! The latest samples. They are only kept, and summarised when somebody asks.
 
-use super::intake::Taken;
 use limiter_api::traffic::RecentDrops;
 use limiter_common::{
     sample::Sample,
@@ -32,23 +31,9 @@ fn push<T>(queue: &mut VecDeque<T>, most: usize, item: T) {
 }
 
 impl Samples {
-    /// Shows each new sample to `capture`, and to `visit` unless it is from before `start`.
-    pub fn collect(
-        &mut self,
-        taken: Vec<Taken>,
-        start: Time,
-        mut capture: impl FnMut(&Sample),
-        mut visit: impl FnMut(Seen),
-    ) {
-        for (sample, seen) in taken {
-            capture(&sample);
-            let Some(seen) = seen else { continue };
-            push(&mut self.kept, KEPT, seen);
-            push(&mut self.with_bytes, KEPT_WITH_BYTES, sample);
-            if seen.time >= start {
-                visit(seen);
-            }
-        }
+    pub fn keep(&mut self, sample: Sample, seen: Seen) {
+        push(&mut self.kept, KEPT, seen);
+        push(&mut self.with_bytes, KEPT_WITH_BYTES, sample);
     }
 
     pub fn since(&self, start: Time) -> impl Iterator<Item = &Seen> {
@@ -66,19 +51,22 @@ impl Samples {
         let mut drops = BTreeMap::<_, (u64, Time)>::new();
         for seen in self.since(filter.maps().now().saturating_sub(RECENT)) {
             if seen.outcome.reason.refuses() && source.contains(seen.source.into()) {
-                let (packets, last) =
-                    drops.entry((seen.outcome.rule, seen.outcome.reason)).or_default();
+                let (packets, last) = drops
+                    .entry((seen.outcome.rule, seen.outcome.reason, seen.outcome.observed))
+                    .or_default();
                 *packets += seen.packets;
                 *last = seen.time.max(*last);
             }
         }
-        let drops =
-            drops.into_iter().map(|((id, reason), (estimated_packets, last))| RecentDrops {
+        let drops = drops.into_iter().map(|((id, reason, observed), (estimated_packets, last))| {
+            RecentDrops {
                 rule: name_of(filter.policy(), id),
                 reason: reason.name().to_owned(),
+                observed,
                 estimated_packets,
                 last: filter.wanted().clock.timestamp(last),
-            });
+            }
+        });
         drops.collect()
     }
 }
