@@ -151,3 +151,24 @@ fn a_packet_meets_every_added_rule_and_what_lies_behind_them_still_counts_and_an
     assert_eq!(host.fate(&udp.tcp(SYN)), "drop total");
     assert_eq!(host.metric("limiter_challenges_total", &["sent"]), 1);
 }
+
+#[test]
+fn a_first_rule_takes_the_built_in_ones_away_with_a_word_unless_the_file_keeps_them() {
+    const GAME: &str = "[[rule]]\nname = 'game'\nprotocol = 'udp'\nports = [27015]\n";
+    let host = Host::running("");
+    for (key, is_told, fate) in [
+        ("", true, "pass no_rule"),
+        ("builtin = true\n", false, "pass within_limit"),
+        ("builtin = false\n", false, "pass no_rule"),
+    ] {
+        host.configure(&format!("{key}{GAME}"));
+        for words in ["check limiter.toml", "reload"] {
+            let said = host.attempt(words);
+            let is_said = (said.stdout + &said.stderr).contains("builtin = true");
+            assert_eq!((said.code, is_said), (Some(0), is_told), "{key}{words}");
+        }
+        assert_eq!(host.fate_of("198.51.100.7"), fate, "{key}");
+    }
+    host.configure("builtin = true\n[[rule]]\nname = 'udp'\n");
+    host.attempt("reload").assert_failed(1, "a built-in rule is already named `udp`");
+}

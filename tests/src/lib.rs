@@ -32,6 +32,7 @@ pub mod traffic;
 pub mod trial;
 pub mod tunnel;
 pub mod visitors;
+pub mod week;
 
 use flate2::{Compression, write::GzEncoder};
 use std::{

@@ -82,6 +82,26 @@ pub struct Running<'a> {
 }
 
 impl Running<'_> {
+    /// A user who can reach the server at 10.8.0.1.
+    pub fn wireguard_user(&self) -> Process {
+        let number = self.clients.fetch_add(1, Relaxed);
+        let user =
+            self.host.wire.client.spawn(&format!("wireguard-go -f {}", tunnel(self.host, number)));
+        self.pair_with_wireguard(number);
+        user
+    }
+
+    fn pair_with_wireguard(&self, number: u8) {
+        let (host, client, device) = (self.host, &self.host.wire.client, tunnel(self.host, number));
+        let (key, server) = (new_key(host, client, number), tunnel(host, 1));
+        let servers_key = host.wire.host.run(&format!("wg show {server} public-key"));
+        client.run(&format!("wg set {device} private-key {key} peer {servers_key} endpoint 192.0.2.1:51820 allowed-ips 10.8.0.1"));
+        let own_key = client.run(&format!("wg show {device} public-key"));
+        host.wire.host.run(&format!("wg set {server} peer {own_key} allowed-ips 10.8.0.{number}"));
+        client.ip(&format!("address add 10.8.0.{number}/24 dev {device}"));
+        client.ip(&format!("link set {device} up"));
+    }
+
     /// How long it takes to enter the game, or to have ten pings or requests answered.
     pub fn join(&self, source: Ipv4Addr) -> Option<Duration> {
         let (host, client, group) = (self.host, &self.host.wire.client, source.to_bits());
@@ -125,15 +145,7 @@ impl Running<'_> {
             }
             Service::WireGuard => {
                 let _user = spawn(&format!("wireguard-go -f {device}"));
-                let (key, server) = (new_key(host, client, number), tunnel(host, 1));
-                let servers_key = host.wire.host.run(&format!("wg show {server} public-key"));
-                client.run(&format!("wg set {device} private-key {key} peer {servers_key} endpoint 192.0.2.1:51820 allowed-ips 10.8.0.1"));
-                let own_key = client.run(&format!("wg show {device} public-key"));
-                host.wire
-                    .host
-                    .run(&format!("wg set {server} peer {own_key} allowed-ips 10.8.0.{number}"));
-                client.ip(&format!("address add 10.8.0.{number}/24 dev {device}"));
-                client.ip(&format!("link set {device} up"));
+                self.pair_with_wireguard(number);
                 start = Instant::now();
                 ping(start)
             }

@@ -155,9 +155,14 @@ pub fn vpn(host: &Host) -> [Process; 2] {
 
 /// Bits a second.
 pub fn upload_through_vpn(host: &Host) -> f64 {
-    let server = host.wire.host.spawn("iperf3 --server --one-off --bind 10.8.0.1");
+    upload(host, "10.8.0.1", "--time 2")
+}
+
+/// Bits a second, by iperf3 with these options.
+pub fn upload(host: &Host, to: &str, options: &str) -> f64 {
+    let server = host.wire.host.spawn(&format!("iperf3 --server --one-off --bind {to}"));
     let _server = listening(&host.wire.host, 5201, server);
-    let report = host.wire.client.run("timeout 30 iperf3 --client 10.8.0.1 --time 2 --json");
+    let report = host.wire.client.run(&format!("timeout 30 iperf3 --client {to} {options} --json"));
     let report: Value = serde_json::from_str(&report).unwrap();
     report["end"]["sum_received"]["bits_per_second"].as_f64().unwrap()
 }
@@ -168,6 +173,19 @@ pub fn ping_through_vpn(host: &Host, seconds: u32) -> f64 {
     let words = format!("-i 0.02 -W 1 -c {count} 10.8.0.1");
     let output = host.wire.client.command("ping").args(words.split(' ')).output().unwrap();
     number_after(&String::from_utf8_lossy(&output.stdout), "transmitted,") / f64::from(count)
+}
+
+/// Sends sixty people's sound through coturn, for about six seconds.
+pub fn meet(host: &Host) {
+    let [pid, users] = ["turn.pid", "turn.db"].map(|name| path(host, name));
+    let server = host.wire.host.spawn(&format!(
+        "turnserver -n --no-cli --no-tls --no-dtls -L 192.0.2.1 -E 192.0.2.1 -a -u a:b -r test -l stdout \
+         --pidfile {pid} --db {users}"
+    ));
+    let _server = listening(&host.wire.host, 3478, server);
+    host.wire
+        .client
+        .run("timeout 50 turnutils_uclient -y -m 60 -n 600 -z 10 -l 200 -u a -w b 192.0.2.1");
 }
 
 pub fn minetest_server(host: &Host) -> Process {

@@ -17,6 +17,10 @@ const BPFTOOL: Program = ("bpftool", "bpftool");
 pub const NGINX: Program = ("nginx", "nginx-light");
 pub const GUNICORN: Program = ("gunicorn", "gunicorn");
 const APACHE: Program = ("apache2", "apache2-bin");
+const DNSPERF: Program = ("dnsperf", "dnsperf");
+const PING: Program = ("ping", "iputils-ping");
+const WIREGUARD: Program = ("wireguard-go", "wireguard-go");
+const WG: Program = ("wg", "wireguard-tools");
 pub const FOR_TESTS: &[Program] = &[
     IP,
     ("iperf3", "iperf3"),
@@ -47,6 +51,11 @@ pub const FOR_SLOW_TESTS: &[Program] = &[
     ("gobgpd", "gobgpd"),
     ("exabgp", "exabgp"),
     ("bird", "bird2"),
+    ("turnserver", "coturn"),
+    DNSPERF,
+    PING,
+    WIREGUARD,
+    WG,
     GUNICORN,
     APACHE,
     ("sshd", "openssh-server"),
@@ -62,7 +71,7 @@ pub const FOR_BENCHMARK: &[Program] = &[
     ("iperf3", "iperf3"),
     ("openssl", "openssl"),
     ("nsd", "nsd"),
-    ("dnsperf", "dnsperf"),
+    DNSPERF,
     NGINX,
     GUNICORN,
     APACHE,
@@ -71,9 +80,9 @@ pub const FOR_BENCHMARK: &[Program] = &[
     ("caddy", "caddy"),
     ("gtlsclient", "ngtcp2-client"),
     ("openvpn", "openvpn"),
-    ("ping", "iputils-ping"),
-    ("wireguard-go", "wireguard-go"),
-    ("wg", "wireguard-tools"),
+    PING,
+    WIREGUARD,
+    WG,
     ("sshd", "openssh-server"),
     ("ssh", "openssh-client"),
     ("/usr/games/minetest", "minetest"),

@@ -8,6 +8,7 @@ mod daemon;
 mod flows;
 mod geo;
 mod harm;
+mod history;
 mod joining;
 mod lists;
 mod overload;
@@ -60,6 +61,7 @@ fn main() {
         ("hostile-lists", lists::run_hostile),
         ("daemon", daemon::run),
         ("commands", commands::run),
+        ("history", history::run),
         ("redis", redis::run),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
