@@ -129,7 +129,7 @@ fn a_rule_against_an_attack_keeps_it_one_report_whose_timeline_shows_the_effect(
     println!("{shown}");
     assert_eq!(
         Vec::from_iter(attack.timeline.measures.iter().map(|it| &it.text)),
-        ["rule all drops what is over its total limit", "rule attack-1 drops it"]
+        ["rule all drops what is over its total budget", "rule attack-1 drops it"]
     );
     assert_near(attack.dropped, host.packets(&["\"drop\""]) as f64, 0.15);
     let stretches = &attack.timeline.stretches;

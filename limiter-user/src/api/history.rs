@@ -46,7 +46,7 @@ fn read(engine: &mut Engine, HistoryQuery { since, rule }: HistoryQuery) -> Resu
         first: attack.began,
         last: attack.ended.unwrap_or(until),
         text: format!(
-            "{} on {}, up to {}/s",
+            "number {} on {}, up to {}/s",
             attack.id,
             attack.service,
             short(attack.peak_packets_per_second)

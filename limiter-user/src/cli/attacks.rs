@@ -267,6 +267,6 @@ fn advice(Attack { kind, analysis, .. }: &Attack, more: &str) -> String {
             joined(words.iter().map(quoted), " ")
         ),
         (None, Some(_)) => "No rule is offered, since it would also hit clients that were here before.".to_owned(),
-        (None, None) => "No rule is offered, since too little normal traffic has been seen to tell what it would hit.".to_owned(),
+        (None, None) => "No rule is offered, since limiter has seen too little normal traffic to know whom it would hit.".to_owned(),
     }
 }

@@ -91,7 +91,7 @@ pub fn as_text(history: &History) -> String {
     lines.push(axis(history, scale));
     let row = |Mark { kind, first, last, text }: &Mark| {
         let length = if first == last { "-".to_owned() } else { whole_seconds(last.since(*first)) };
-        [first.in_words(), length, format!("{kind}: {text}")]
+        [first.in_words(), length, format!("{} {kind}: {text}", letter(*kind))]
     };
     // Changes by a script must not hide an attack.
     let mut shown = Vec::from_iter(marks);

@@ -70,7 +70,7 @@ pub struct AddRule {
     /// What to do when its packets find no room [default: as the rules behind it say]
     #[arg(long)]
     pub overload: Option<Overload>,
-    /// Replace the rules behind it for its packets, instead of only taking away
+    /// Keep the later rules from applying to its packets. With no budget and `--overload off`, that exempts them
     #[arg(long)]
     #[serde(default)]
     pub instead: bool,

@@ -22,5 +22,7 @@ pub fn folder(path: &Path, role: &str) -> Result<File> {
             Err(TryLockError::Error(error)) => bail!("cannot lock the {role} {shown}: {error}"),
         }
     }
-    bail!("a limiter daemon is already running: it holds the {role} {shown}")
+    bail!(
+        "a limiter daemon is already running: it holds the {role} {shown}\n  try: stop it first, with systemctl stop limiter, Ctrl-C or kill"
+    )
 }

@@ -51,7 +51,7 @@ fn totals(status: &Status) -> [f64; 2] {
     all.map(rates).fold([0.0; 2], |sum, rates| [sum[0] + rates[0], sum[1] + rates[1]])
 }
 
-fn table<'a>(names: [&'a str; 2], rows: impl Iterator<Item = [String; 5]>) -> Table<'a> {
+fn table(names: [&str; 2], rows: impl Iterator<Item = [String; 5]>) -> Table<'static> {
     let row = |[name, detail, dropped, passed, bits]: [String; 5]| {
         Row::new([
             name.into(),
@@ -105,7 +105,7 @@ impl Screen {
         frame.render_widget(self.title(), title);
         self.draw_graph(frame, graph);
         let with_gap = |area: Rect| Rect { height: area.height.saturating_sub(1), ..area };
-        frame.render_widget(self.rules(), with_gap(rules));
+        frame.render_widget(self.rules(rules.height.saturating_sub(2).into()), with_gap(rules));
         frame.render_widget(
             table(TARGET_NAMES, self.top.targets.iter().map(cells::target)),
             with_gap(targets),
@@ -192,7 +192,7 @@ impl Screen {
     }
 
     /// The busiest first, since not all may fit.
-    fn rules(&self) -> Table<'_> {
+    fn rules(&self, rows: usize) -> Table<'_> {
         let rules = self.status.rules.iter().map(|rule| (&*rule.name, limits(rule), &rule.traffic));
         let mut rules: Vec<_> =
             rules.chain([("(no rule)", "-".into(), &self.status.without_rule)]).collect();
@@ -202,7 +202,12 @@ impl Screen {
             let [passed, dropped] = rates(traffic).map(short);
             [name.to_owned(), limit, dropped, passed, short(traffic.rates.bits_per_second)]
         };
-        table(["RULE", "PER SOURCE + ESTABLISHED (PASSED/S)"], rules.into_iter().map(row)).widths([
+        let title = if rules.len() > rows {
+            format!("RULE ({rows}/{})", rules.len())
+        } else {
+            "RULE".into()
+        };
+        table([&title, "PER SOURCE + ESTABLISHED (PASSED/S)"], rules.into_iter().map(row)).widths([
             Fill(1),
             Fill(3),
             Length(10),
@@ -211,7 +216,7 @@ impl Screen {
         ])
     }
 
-    fn talkers<'a>(&self, kind: &'a str, talkers: &[Talker]) -> Table<'a> {
+    fn talkers(&self, kind: &str, talkers: &[Talker]) -> Table<'_> {
         let mut talkers = talkers.to_vec();
         if self.by_passed {
             talkers.sort_by(|a, b| b.flow.passed_per_second.total_cmp(&a.flow.passed_per_second));

@@ -12,10 +12,11 @@ pub fn answer(fate: &Fate, address: IpAddr, is_all: bool, filter: &Filter) -> St
     let denied = if is_denied { "; it is on the denylist now" } else { "" };
     let said = match (fate.dropped, fate.drops.first(), fate.doubts.first()) {
         (_, Some(drops), _) => format!(
-            "Yes: limiter dropped packets of {address} to {} {}, because {}",
+            "Yes: limiter dropped packets of {address} to {} {}, because {}{}",
             drops.service,
             when(drops.first, drops.last),
-            why(drops)
+            why(drops),
+            terms(drops, filter).unwrap_or_default()
         ),
         (_, None, Some(doubt)) => {
             format!("Maybe: no drop of {address} is on record, but {}", in_doubt(doubt))
@@ -30,6 +31,16 @@ pub fn answer(fate: &Fate, address: IpAddr, is_all: bool, filter: &Filter) -> St
         }
     };
     format!("{said}{denied}.")
+}
+
+/// The rule may have been another then.
+fn terms(Drops { rule, reason, .. }: &Drops, filter: &Filter) -> Option<String> {
+    let rule = filter.config().rule(rule.as_ref()?)?;
+    match &**reason {
+        "banned" => rule.ban.map(|ban| format!(" (its bans now last {})", ban.duration)),
+        "per_source" => rule.per_source.map(|budget| format!(" (now {budget})")),
+        _ => None,
+    }
 }
 
 pub fn when(first: Timestamp, last: Timestamp) -> String {

@@ -149,7 +149,7 @@ impl Evidence<'_> {
             Reason::Rule => (&*rule, "it".to_owned()),
             Reason::Banned => (&*rule, "the sources that it has banned".to_owned()),
             _ if reason.is_budget() => {
-                (&*rule, format!("what is over its {} limit", reason.name().replace('_', "-")))
+                (&*rule, format!("what is over its {} budget", reason.name().replace('_', "-")))
             }
             _ => (&*rule, format!("it as {}", reason.name())),
         };
