@@ -93,7 +93,8 @@ pub fn fill_cpus(files: &Sandbox) {
     let mut cpus = PerCpuArray::<_, [u8; size_of::<Cpu>()]>::try_from(map).unwrap();
     let with_ring = |bytes: &[u8; _]| {
         let mut cpu: Cpu = bytemuck::pod_read_unaligned(bytes);
-        cpu.local.ring = ring;
+        // A CPU's refusals are timed by its ring's count of packets.
+        (cpu.local.ring, cpu.local.refusals) = (ring, Zeroable::zeroed());
         bytemuck::cast(cpu)
     };
     let values = Vec::from_iter(cpus.get(&0, 0).unwrap().iter().map(with_ring));
