@@ -32,6 +32,15 @@ fn client(number: u64) -> IpAddr {
 
 #[test]
 fn after_a_million_sources_and_a_restart_no_answer_is_wrong_and_known_clients_get_a_definite_one() {
+    assert_fates_outlast(Signal::SIGTERM, 0.5);
+}
+
+#[test]
+fn so_it_is_after_a_crash_some_seconds_later() {
+    assert_fates_outlast(Signal::SIGKILL, 5.0);
+}
+
+fn assert_fates_outlast(signal: Signal, pause: f64) {
     let mut host = Host::running(&one_rule("per-source.rate = '6/s'\ntotal.rate = '5k/s'"));
     let tap = host.wire.host.enter(|| UdpSocket::bind(("0.0.0.0", PORT)).unwrap());
     setsockopt(&tap, RcvBufForce, &(512 << 20)).unwrap();
@@ -57,8 +66,8 @@ fn after_a_million_sources_and_a_restart_no_answer_is_wrong_and_known_clients_ge
     while forged.load(Relaxed) < FORGED {
         run([1400.0, 1000.0, 100.0, 60_000.0], 6.0);
     }
-    sleep(seconds(0.5));
-    host.stop(Signal::SIGTERM);
+    sleep(seconds(pause));
+    host.stop(signal);
     host.start("");
 
     tap.set_nonblocking(true).unwrap();

@@ -14,6 +14,10 @@ use std::collections::BTreeMap;
 const QUIET: Time = 60 * SECOND;
 /// A record says for how long its source has been known, up to seventeen minutes.
 const LONGEST: Time = 600 * SECOND;
+/// After a pause, the file is told whom a doubt spares, so that a crash does not lose that. It takes a look at
+/// every known source, so pulses must not bring it about often.
+const PAUSE: Time = 2 * SECOND;
+const SETTLING_INTERVAL: Time = 20 * SECOND;
 const KEPT_SAMPLES: usize = 1024;
 
 pub fn name_of(source: Hash) -> SourceName {
@@ -25,6 +29,9 @@ pub fn name_of(source: Hash) -> SourceName {
 pub struct OpenDoubt {
     /// Once it is written.
     pub id: Option<DoubtId>,
+    /// Set if the file has it as it is, with the sources that it spares.
+    pub is_settled: bool,
+    next_settling: Time,
     first: Time,
     last: Time,
     /// Set if every drop of a known source is recorded.
@@ -36,12 +43,34 @@ pub struct OpenDoubt {
 
 impl OpenDoubt {
     pub fn new([first, last]: [Time; 2], spares_known: bool) -> Self {
-        Self { id: None, first, last, spares_known, dropped: Vec::new(), packets: BTreeMap::new() }
+        Self {
+            id: None,
+            is_settled: false,
+            next_settling: 0,
+            first,
+            last,
+            spares_known,
+            dropped: Vec::new(),
+            packets: BTreeMap::new(),
+        }
     }
 
     pub fn prolong(&mut self, [first, last]: [Time; 2], spares_known: bool) {
         (self.first, self.last) = (self.first.min(first), self.last.max(last));
         self.spares_known &= spares_known;
+        self.is_settled = false;
+    }
+
+    pub fn may_settle(&self, now: Time) -> bool {
+        !self.is_settled && now >= self.next_settling.max(self.last + PAUSE)
+    }
+
+    /// Gives the sources that it spares, if it is time to write them.
+    pub fn try_settling(&mut self, now: Time, filter: &Filter) -> Option<Vec<SourceName>> {
+        self.may_settle(now).then(|| {
+            self.next_settling = now + SETTLING_INTERVAL;
+            self.spared(filter)
+        })
     }
 
     pub fn is_over(&self, now: Time) -> bool {

@@ -136,7 +136,9 @@ impl Recorder {
         let Some(coverage) = &mut self.coverage else { return };
         self.has_drops |=
             std::mem::replace(&mut coverage.dropped, dropped(after)) != coverage.dropped;
-        if self.has_drops || !self.marks.is_empty() || now.since(coverage.until) >= MINUTE {
+        let settles = self.doubt.as_ref().is_some_and(|it| it.may_settle(filter.maps().now()));
+        let is_due = settles || now.since(coverage.until) >= MINUTE;
+        if is_due || self.has_drops || !self.marks.is_empty() {
             self.write(filter);
         }
     }
@@ -197,6 +199,7 @@ impl Recorder {
         let is_over = |doubt: &mut OpenDoubt| coverage.ending != Ending::None || doubt.is_over(now);
         let closed = self.doubt.take_if(is_over);
         let Some(file) = &self.file else { return Ok(coverage.until) };
+        let mut spared = self.doubt.as_mut().and_then(|it| it.try_settling(now, filter));
         let is_trim_due = self.trimmed.is_none_or(|last| coverage.until.since(last) >= HOUR);
         let oldest = coverage.until.minus(filter.config().remember.get());
         let (since, id) = file.write(|file| {
@@ -213,11 +216,14 @@ impl Recorder {
             if let Some(doubt) = &closed {
                 file.put_doubt(doubt.id, &doubt.in_words(filter), Some(&mut doubt.spared(filter)))?;
             }
+            let open = self.doubt.as_ref().filter(|it| !it.is_settled);
             let open =
-                self.doubt.as_ref().map(|it| file.put_doubt(it.id, &it.in_words(filter), None));
+                open.map(|it| file.put_doubt(it.id, &it.in_words(filter), spared.as_deref_mut()));
             Ok((coverage, (coverage.since, open.transpose()?)))
         })?;
-        self.doubt.iter_mut().for_each(|doubt| doubt.id = id);
+        if let Some(doubt) = self.doubt.as_mut().filter(|_| id.is_some()) {
+            (doubt.id, doubt.is_settled) = (id, spared.is_some());
+        }
         self.blind = None;
         self.trimmed = if is_trim_due { Some(coverage.until) } else { self.trimmed };
         Ok(since)
