@@ -269,8 +269,18 @@ fn tls_passwords_sockets_and_clusters_work_and_no_password_shows() {
 fn a_fleet_that_is_full_of_denials_can_still_allow() {
     let fleet = Fleet::running(1, &one_rule(""));
     // At serial 0, so that the host does not fetch them.
-    let fill = "for n = 1, 100000 do redis.call('HSET', KEYS[1], n, '') redis.call('ZADD', KEYS[2], 0, n) end";
-    fleet.redis_cli(&["EVAL", fill, "2", "limiter:{edge}:records", "limiter:{edge}:log"]);
+    let fill = "for n = ARGV[1] + 1, ARGV[1] + 5000 do redis.call('HSET', KEYS[1], n, '') redis.call('ZADD', KEYS[2], 0, n) end";
+    // In parts, since a script that takes a second makes the host give the server up.
+    for done in (0..100_000).step_by(5000).map(|it: u32| it.to_string()) {
+        fleet.redis_cli(&[
+            "EVAL",
+            fill,
+            "2",
+            "limiter:{edge}:records",
+            "limiter:{edge}:log",
+            &done,
+        ]);
+    }
     let host = &fleet.hosts[0];
     host.attempt("deny add 198.51.100.7 --fleet").assert_failed(1, "at most 100000 records");
     host.cli("allow add 198.51.100.8 --fleet");

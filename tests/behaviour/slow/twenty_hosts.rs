@@ -64,7 +64,10 @@ fn one_command_shows_every_attack_and_one_blocks_them_all() {
         &first.attempt("attack list --fleet").stderr,
         "host19 is older, and shares no attacks",
     );
-    assert_has(&first.cli("attack show 1 --fleet --host host7"), "host7: attack 1 on rule all");
+    assert_has(
+        &first.cli("attack show 1 --fleet --host host7"),
+        "host7: attack 1 on udp/5300, under rule all",
+    );
     assert_has(&first.cli("status"), "host19 has not taken `rule ntp`: its release is too old");
 
     let released = &new[18];
