@@ -24,6 +24,7 @@ mod series;
 mod shedding;
 mod shortage;
 mod sites;
+mod told;
 mod tunnels;
 mod visitors;
 
@@ -62,6 +63,7 @@ fn main() {
         ("daemon", daemon::run),
         ("commands", commands::run),
         ("history", history::run),
+        ("told", told::run),
         ("redis", redis::run),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
